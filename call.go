@@ -1,0 +1,154 @@
+package keylock
+
+import (
+	"cmp"
+	"context"
+	"sync/atomic"
+)
+
+// A verdict is an owner's answer. The failures come first, in the order in which
+// they take precedence when a call for several keys meets more than one.
+type verdict uint8
+
+const (
+	closed verdict = iota
+	busy
+	timedOut
+	queueFull
+	deadlocked
+	withdrawn
+	granted
+	waiting // no verdict yet; also the receipt for a place in line
+	done    // a withdrawal, an unlock or a visit has been served
+	notHeld // there was nothing to unlock
+)
+
+// A call is the caller's side of one request to an owner. Every request gets
+// exactly one verdict, and the caller never leaves before it has read that. So no
+// grant is lost, and the owner never reads a key after its caller has returned.
+type call[K comparable] struct {
+	owner *owner[K]
+	// At most two answers are ever unread (a receipt and a verdict, or a verdict
+	// and done), so the owner never blocks on it.
+	answers chan verdict
+	uses    atomic.Uint64 // how many reservations were claimed; see reserve.go
+
+	// Set by the caller before it sends.
+	key          K
+	req          Request
+	permits      int
+	wantsReceipt bool // if there is no verdict at once, say so
+	visit        func(*owner[K])
+
+	// Set by the owner before it answers.
+	place place[K]
+	cycle *cycle[K] // for deadlocked
+
+	// The caller's own.
+	verdict verdict // the last answer to the request
+	index   int     // of key, in a call for several
+}
+
+func (o *owner[K]) newCall() *call[K] {
+	c, ok := o.calls.Get().(*call[K])
+	if !ok {
+		c = &call[K]{owner: o, answers: make(chan verdict, 2)}
+	}
+	c.verdict = waiting
+	return c
+}
+
+func (c *call[K]) recycle() {
+	var noKey K
+	c.key, c.req.Label, c.wantsReceipt, c.visit = noKey, "", false, nil
+	c.place, c.cycle = place[K]{}, nil
+	c.owner.calls.Put(c)
+}
+
+func (c *call[K]) send() {
+	c.owner.mailbox.send(message[K]{op: opAcquire, call: c})
+}
+
+// finish waits for the verdict, turns it into a hold or an error, and recycles c.
+func (c *call[K]) finish(ctx context.Context) (place[K], error) {
+	c.await(ctx)
+	if c.verdict == granted && ctx.Err() == nil {
+		hold := c.place
+		c.recycle()
+		return hold, nil
+	}
+	giveBack(c)
+	err := cmp.Or(ctx.Err(), c.err())
+	c.recycle()
+	return place[K]{}, err
+}
+
+// await returns once c has its verdict or ctx has ended.
+func (c *call[K]) await(ctx context.Context) {
+	ended := ctx.Done()
+	for c.verdict == waiting {
+		if ended == nil {
+			c.verdict = <-c.answers // much cheaper than a select
+			continue
+		}
+		select {
+		case c.verdict = <-c.answers:
+		case <-ended:
+			return
+		}
+	}
+}
+
+// giveBack undoes calls, whatever became of them, and leaves each with its verdict.
+func giveBack[K comparable](calls ...*call[K]) {
+	for _, c := range calls {
+		if c.verdict == waiting {
+			c.owner.mailbox.send(message[K]{op: opWithdraw, call: c})
+		}
+	}
+	for _, c := range calls {
+		if c.verdict == waiting {
+			for v := <-c.answers; v != done; v = <-c.answers {
+				c.verdict = v
+			}
+		}
+		if c.verdict == granted {
+			c.place.release()
+		}
+	}
+}
+
+func (c *call[K]) err() error {
+	switch c.verdict {
+	case closed:
+		return ErrClosed
+	case busy:
+		return ErrBusy
+	case timedOut:
+		return ErrTimeout
+	case queueFull:
+		return ErrQueueFull
+	case deadlocked:
+		return c.cycle
+	default:
+		return context.Canceled
+	}
+}
+
+// waitingTicket returns c's ticket if it is still in line. Only the owner calls it.
+func (c *call[K]) waitingTicket() *ticket[K] {
+	if c.place.isCurrent() && c.place.ticket.call != nil {
+		return c.place.ticket
+	}
+	return nil
+}
+
+// ask runs visit on the owner's goroutine and waits for it. It is for this
+// package's code only: user code must never run on an owner.
+func (o *owner[K]) ask(visit func(*owner[K])) {
+	c := o.newCall()
+	c.visit = visit
+	o.mailbox.send(message[K]{op: opVisit, call: c})
+	<-c.answers
+	c.recycle()
+}

@@ -1,0 +1,112 @@
+package keylock
+
+import (
+	"cmp"
+	"fmt"
+	"runtime"
+
+	"github.com/keylock/keylock/internal/keycheck"
+)
+
+const (
+	maxShards       = 1024
+	defaultIdleKeys = 128
+)
+
+// Config sets up a [Coordinator]. The zero Config gives one holder per key and
+// lines of any length. Defaults and limits marked "at present" may be tuned in
+// later releases.
+//
+// Normalize and PermitsFor run on the caller's goroutine, so they must be safe
+// for concurrent use. If one panics, only that caller sees it.
+type Config[K comparable] struct {
+	// Shards is the number of owner goroutines, at most 1024 at present. It
+	// affects speed only. 0 picks a number from GOMAXPROCS.
+	Shards int
+
+	// Permits is how many permits each key has. 0 means 1.
+	Permits int
+
+	// PermitsFor gives the permits of a normalized key, instead of Permits. It is
+	// asked on each request, and a result below 1 is ErrInvalid. The answer applies
+	// once the request reaches the key's owner, even if the request is refused.
+	// When a limit changes, holders keep what they have, a waiter that has become
+	// too heavy is served alone, and a raised limit wakes nobody until the next
+	// request for the key.
+	PermitsFor func(K) int
+
+	// MaxWaiters limits the waiters of each key; one more gets ErrQueueFull.
+	// 0 means no limit.
+	MaxWaiters int
+
+	// MaxIdleKeys is how many entries of idle keys are kept for reuse, in all. Each
+	// owner keeps its share and evicts the least recently used first. 0 means 128
+	// at present, or one per owner if that is more. A negative number keeps none.
+	MaxIdleKeys int
+
+	// Normalize makes keys with equal results one key, as strings.ToLower does.
+	Normalize func(K) K
+
+	// DetectDeadlocks makes a request that can never be granted fail at once with
+	// ErrDeadlock, which names the keys and labels of the cycle.
+	//
+	// The context given to a callback records what the callback holds, and a
+	// request made with it while the callback runs counts as something that the
+	// callback waits for. So the detector sees only callback holds on this
+	// coordinator. It judges by the permits in force at the time of the request,
+	// and reports a cycle even if a timeout would have broken it.
+	//
+	// It uses one owner, so Shards above 1 is ErrInvalid. Every call allocates, and
+	// a nested request that has to wait visits every key that has waiters.
+	DetectDeadlocks bool
+}
+
+func (cfg *Config[K]) validate() error {
+	switch {
+	case cfg.Shards < 0 || cfg.Shards > maxShards:
+		return fmt.Errorf("%w: Config.Shards is %d, want 0 to %d", ErrInvalid, cfg.Shards, maxShards)
+	case cfg.Shards > 1 && cfg.DetectDeadlocks:
+		return fmt.Errorf("%w: Config.Shards is %d, but DetectDeadlocks uses one owner", ErrInvalid, cfg.Shards)
+	case cfg.Permits < 0:
+		return fmt.Errorf("%w: Config.Permits is %d, want 0 or more", ErrInvalid, cfg.Permits)
+	case cfg.Permits != 0 && cfg.PermitsFor != nil:
+		return fmt.Errorf("%w: Config.Permits and Config.PermitsFor are both set", ErrInvalid)
+	case cfg.MaxWaiters < 0:
+		return fmt.Errorf("%w: Config.MaxWaiters is %d, want 0 or more", ErrInvalid, cfg.MaxWaiters)
+	}
+	return nil
+}
+
+func (cfg *Config[K]) owners() int {
+	if cfg.DetectDeadlocks {
+		return 1
+	}
+	return cmp.Or(cfg.Shards, min(runtime.GOMAXPROCS(0), maxShards))
+}
+
+// idleShare is how many idle entries owner i of n keeps. The shares add up to the limit.
+func (cfg *Config[K]) idleShare(i, n int) int {
+	total := max(0, cmp.Or(cfg.MaxIdleKeys, max(defaultIdleKeys, n)))
+	if i < total%n {
+		return total/n + 1
+	}
+	return total / n
+}
+
+// canonical returns the key that owners know, having checked that it cannot harm one.
+func (cfg *Config[K]) canonical(key K) (K, error) {
+	if cfg.Normalize != nil {
+		key = cfg.Normalize(key)
+	}
+	if err := keycheck.Check(key); err != nil {
+		return key, fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	return key, nil
+}
+
+func (cfg *Config[K]) permits(key K) int {
+	if cfg.PermitsFor != nil {
+		return cfg.PermitsFor(key)
+	}
+	return max(1, cfg.Permits)
+}

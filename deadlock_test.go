@@ -1,0 +1,147 @@
+package keylock_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/keylock/keylock"
+)
+
+var detecting = config{DetectDeadlocks: true}
+
+// enter starts a callback on key and returns its context, and a func that ends it.
+func enter(ctx context.Context, t *testing.T, c *coordinator, key string, opts ...keylock.Option) (context.Context, func()) {
+	t.Helper()
+	var inside context.Context
+	leave := make(chan struct{})
+	call := startFunc(t, func(context.Context) error {
+		return c.Do(ctx, key, func(ctx context.Context) error { inside = ctx; <-leave; return nil }, opts...)
+	})
+	require.NotNil(t, inside, "not granted")
+	return inside, func() { close(leave); call.failed(nil) }
+}
+
+// nest asks for keys from inside the callback that was given ctx.
+func nest(ctx context.Context, t *testing.T, c *coordinator, keys []string, opts ...keylock.Option) *pending {
+	return startFunc(t, func(context.Context) error {
+		if len(keys) == 1 {
+			return c.Do(ctx, keys[0], nothing, opts...)
+		}
+		return c.DoAll(ctx, keys, nothing, opts...)
+	})
+}
+
+func TestDeadlockOnTheSameKey(t *testing.T) {
+	inBubble(t, detecting, func(t *testing.T, c *coordinator) {
+		outer, leave := enter(t.Context(), t, c, "a")
+		defer leave()
+		inner, leave := enter(outer, t, c, "b")
+		defer leave()
+
+		err := c.Do(inner, "a", nothing, keylock.Timeout(time.Second))
+		require.ErrorIs(t, err, keylock.ErrDeadlock)
+		require.EqualError(t, err, `keylock: deadlock: this request waits for key "a", held by an unlabelled call, which cannot finish first`)
+		stats := c.Stats()
+		assert.Equal(t, []uint64{1, 0, 0}, []uint64{stats.Rejected, stats.Contended, stats.Canceled})
+		require.ErrorIs(t, c.Do(inner, "a", nothing, keylock.NoWait()), keylock.ErrBusy)
+	})
+}
+
+func TestDeadlockOfOppositeOrders(t *testing.T) {
+	inBubble(t, detecting, func(t *testing.T, c *coordinator) {
+		inA, leaveA := enter(t.Context(), t, c, "a", keylock.Label("one"))
+		defer leaveA()
+		inB, leaveB := enter(t.Context(), t, c, "b", keylock.Label("two"))
+		first := nest(inA, t, c, []string{"b"}, keylock.Label("one/b"))
+		second := nest(inB, t, c, []string{"a"}, keylock.Label("two/a"))
+		second.failed(keylock.ErrDeadlock)
+		require.EqualError(t, second.err, `keylock: deadlock: "two/a" waits for key "a", held by "one", `+
+			`whose call "one/b" waits for key "b", held by "two", which cannot finish first`)
+		first.waits()
+		leaveB()
+		first.failed(nil)
+	})
+}
+
+func TestDeadlockOfAReadBehindAWriter(t *testing.T) {
+	inBubble(t, detecting, func(t *testing.T, c *coordinator) {
+		reading, leave := enter(t.Context(), t, c, "k", keylock.Shared())
+		require.NoError(t, c.Do(reading, "k", nothing, keylock.Shared()))
+		writer := startLock(t, c, "k", keylock.Label("writer"))
+		err := c.Do(reading, "k", nothing, keylock.Shared())
+		require.ErrorIs(t, err, keylock.ErrDeadlock)
+		require.ErrorContains(t, err, `behind "writer"`)
+		leave()
+		writer.granted().Release()
+	})
+}
+
+func TestNoDeadlockWhileAnotherHolderCanLeave(t *testing.T) {
+	inBubble(t, config{DetectDeadlocks: true, Permits: 2}, func(t *testing.T, c *coordinator) {
+		mine, leaveMine := enter(t.Context(), t, c, "k")
+		defer leaveMine()
+		theirs, leaveTheirs := enter(t.Context(), t, c, "k")
+		again := nest(mine, t, c, []string{"k"})
+		again.waits()
+		nest(theirs, t, c, []string{"k"}).failed(keylock.ErrDeadlock)
+		leaveTheirs()
+		again.failed(nil)
+	})
+}
+
+func TestDeadlockThroughSeveralKeys(t *testing.T) {
+	inBubble(t, detecting, func(t *testing.T, c *coordinator) {
+		inA, leave := enter(t.Context(), t, c, "a")
+		all := startLockAll(t, c, []string{"a", "b"})
+		defer mustLock(t, c, "c").Release()
+		nested := nest(inA, t, c, []string{"c", "free", "b"})
+		nested.failed(keylock.ErrDeadlock)
+		require.ErrorContains(t, nested.err, "keys[2]")
+		assert.Equal(t, 3, c.Count())
+		leave()
+		all.granted().Release()
+	})
+}
+
+func TestDeadlockThroughTickets(t *testing.T) {
+	inBubble(t, detecting, func(t *testing.T, c *coordinator) {
+		first, second := mustReserve(t, c, "k"), mustReserve(t, c, "k")
+		require.ErrorIs(t, first.Do(t.Context(), func(ctx context.Context) error {
+			return second.Do(ctx, nothing)
+		}), keylock.ErrDeadlock)
+	})
+}
+
+func TestDetectorSeesOnlyRunningCallbacksOfItsOwn(t *testing.T) {
+	inBubble(t, detecting, func(t *testing.T, c *coordinator) {
+		ended, leave := enter(t.Context(), t, c, "k")
+		leave()
+		foreign, leave := enter(t.Context(), t, keylock.Must(keylock.New(detecting)), "k")
+		defer leave()
+
+		hold := mustLock(t, c, "k")
+		late, other := nest(ended, t, c, []string{"k"}), nest(foreign, t, c, []string{"k"})
+		hold.Release()
+		late.failed(nil)
+		other.failed(nil)
+	})
+}
+
+func TestDeadlockBehindALineThatALowerLimitJammed(t *testing.T) {
+	limit := 2
+	inBubble(t, config{DetectDeadlocks: true, PermitsFor: func(string) int { return limit }}, func(t *testing.T, c *coordinator) {
+		inK, leaveK := enter(t.Context(), t, c, "k", keylock.Label("jammed"))
+		defer mustLock(t, c, "k").Release()
+		nest(inK, t, c, []string{"k"}, keylock.Timeout(time.Second)).waits()
+		limit = 1
+		elsewhere, leave := enter(t.Context(), t, c, "other")
+		defer leave()
+		require.ErrorContains(t, c.Do(elsewhere, "k", nothing), `held by "jammed"`)
+		time.Sleep(time.Second)
+		leaveK()
+	})
+}

@@ -1,0 +1,32 @@
+package keylock
+
+import (
+	"errors"
+	"fmt"
+)
+
+// The errors of a request that was not granted. They may be wrapped, so match
+// them with [errors.Is].
+var (
+	// ErrBusy means that the request would have had to wait, and was told not to.
+	ErrBusy = errors.New("keylock: key is busy")
+	// ErrTimeout means that the [Timeout] passed before the request's turn came.
+	// It does not match context.DeadlineExceeded.
+	ErrTimeout = errors.New("keylock: timed out waiting for key")
+	// ErrQueueFull means that the key already has [Config.MaxWaiters] waiters.
+	ErrQueueFull = errors.New("keylock: too many waiters for key")
+	// ErrClosed means that the coordinator is closed or shutting down.
+	ErrClosed = errors.New("keylock: coordinator is closed")
+	// ErrDeadlock means that the request could never be granted. See
+	// [Config.DetectDeadlocks].
+	ErrDeadlock = errors.New("keylock: deadlock")
+	// ErrInvalid means that an argument is wrong. The message says which, and why.
+	ErrInvalid = errors.New("keylock: invalid argument")
+)
+
+var (
+	errNilCtx     = fmt.Errorf("%w: ctx is nil", ErrInvalid)
+	errNilFn      = fmt.Errorf("%w: fn is nil", ErrInvalid)
+	errZeroTicket = fmt.Errorf("%w: ticket is the zero Ticket", ErrInvalid)
+	errUsedTicket = fmt.Errorf("%w: ticket was already used or cancelled", ErrInvalid)
+)

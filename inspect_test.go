@@ -1,0 +1,138 @@
+package keylock_test
+
+import (
+	"math"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/keylock/keylock"
+)
+
+func TestInspectShowsTheLineInOrder(t *testing.T) {
+	inBubble(t, config{Permits: 3}, func(t *testing.T, c *coordinator) {
+		began := time.Now()
+		hold := mustLock(t, c, "k", keylock.Weight(2), keylock.Label("holder"))
+		time.Sleep(time.Second)
+		defer mustReserve(t, c, "k", keylock.Shared(), keylock.Label("reader")).Cancel()
+		defer mustReserve(t, c, "k", keylock.Timeout(time.Hour)).Cancel()
+
+		want := keylock.KeyInfo[string]{
+			Key: "k", Permits: 3, Available: 1, NumHolders: 1, NumWaiters: 2,
+			Holders: []keylock.TicketInfo{{Request: keylock.Request{Weight: 2, Label: "holder"}, Since: began}},
+			Waiters: []keylock.TicketInfo{
+				{Request: keylock.Request{Shared: true, Label: "reader"}, Since: time.Now()},
+				{Request: keylock.Request{Weight: 1, HasTimeout: true, Timeout: time.Hour}, Since: time.Now()},
+			},
+		}
+		c.Inspect("k").Waiters[0].Label = "results are copies"
+		assert.Equal(t, want, c.Inspect("k"))
+
+		time.Sleep(time.Second)
+		hold.Release()
+		info := c.Inspect("k")
+		assert.Zero(t, info.Available)
+		assert.Equal(t, time.Now(), info.Holders[0].Since)
+	})
+}
+
+func TestIdleKeysAreNotInUse(t *testing.T) {
+	inBubble(t, config{Permits: 2}, func(t *testing.T, c *coordinator) {
+		defer mustLock(t, c, "held").Release()
+		mustLock(t, c, "idle").Release()
+		assert.True(t, c.IsInUse("held"))
+		assert.False(t, c.IsInUse("idle"))
+		assert.False(t, c.IsInUse("unknown"))
+		assert.Equal(t, 1, c.Count())
+		assert.Equal(t, keylock.KeyInfo[string]{Key: "idle", Permits: 2, Available: 2}, c.Inspect("idle"))
+	})
+}
+
+func TestInspectListsTheFirstHundred(t *testing.T) {
+	inBubble(t, config{Permits: 120}, func(t *testing.T, c *coordinator) {
+		names := numbered(250)
+		for _, name := range names {
+			defer mustReserve(t, c, "k", keylock.Label(name)).Cancel()
+		}
+		info := c.Inspect("k")
+		assert.Equal(t, []int{120, 130}, []int{info.NumHolders, info.NumWaiters})
+		assert.Equal(t, names[:100], labels(info.Holders))
+		assert.Equal(t, names[120:220], labels(info.Waiters))
+	})
+}
+
+func TestSnapshotRanksByWaitersThenAge(t *testing.T) {
+	inBubble(t, config{}, func(t *testing.T, c *coordinator) {
+		keys := numbered(8)
+		for _, key := range keys {
+			defer mustLock(t, c, key).Release()
+			time.Sleep(time.Second)
+		}
+		for _, i := range []int{6, 5, 4, 3, 2, 7, 7} {
+			defer mustReserve(t, c, keys[i]).Cancel()
+		}
+		want := []string{"k7", "k2", "k3", "k4", "k5", "k6", "k0", "k1"}
+		for _, n := range []int{-1, 0, 1, 2, 7, 8, math.MaxInt} {
+			snap := c.Snapshot(n)
+			got := []string{}
+			for _, info := range snap.Busiest {
+				got = append(got, info.Key)
+			}
+			assert.Equal(t, want[:min(max(n, 0), len(want))], got)
+			assert.Equal(t, time.Now(), snap.Taken)
+			assert.Equal(t, c.Stats(), snap.Stats)
+		}
+	})
+}
+
+func TestStatsCountEachOutcome(t *testing.T) {
+	inBubble(t, config{MaxWaiters: 3}, func(t *testing.T, c *coordinator) {
+		hold := mustLock(t, c, "k")
+		served, canceled := startLock(t, c, "k"), startLock(t, c, "k")
+		startLock(t, c, "k", keylock.Timeout(time.Second))
+		startLock(t, c, "k").failed(keylock.ErrQueueFull)
+		startLock(t, c, "k", keylock.NoWait()).failed(keylock.ErrBusy)
+		startLock(t, c, "k", keylock.Timeout(0)).failed(keylock.ErrTimeout)
+		assert.Equal(t, 3, c.Stats().Waiters)
+		canceled.cancel()
+		time.Sleep(3 * time.Second)
+		hold.Release()
+		defer served.granted().Release()
+
+		got := c.Stats()
+		wait, held := got.WaitTime, got.HoldTime
+		assert.Equal(t, keylock.Stats{
+			Keys: 1, Holders: 1, Granted: 2, Contended: 3, TimedOut: 2, Canceled: 1, Rejected: 2,
+			WaitTime: keylock.Histogram{Count: 2, SumSeconds: 3, Buckets: wait.Buckets},
+			HoldTime: keylock.Histogram{Count: 1, SumSeconds: 3, Buckets: held.Buckets},
+		}, got)
+		require.NotEmpty(t, wait.Buckets)
+		for i, b := range wait.Buckets {
+			slow := uint64(min(1, b.UpperBound/(3*time.Second)))
+			assert.Equal(t, 1+slow, b.Count, "waits up to %v", b.UpperBound)
+			assert.Equal(t, slow, held.Buckets[i].Count, "holds up to %v", b.UpperBound)
+		}
+	})
+}
+
+func TestHistogramSumSurvivesCenturies(t *testing.T) {
+	inBubble(t, config{}, func(t *testing.T, c *coordinator) {
+		const year = 365 * 24 * time.Hour
+		hold, err := c.LockAll(t.Context(), numbered(1000))
+		require.NoError(t, err)
+		time.Sleep(year)
+		hold.Release()
+		assert.InEpsilon(t, 1000*year.Seconds(), c.Stats().HoldTime.SumSeconds, 1e-9)
+	})
+}
+
+func TestQuantileInterpolates(t *testing.T) {
+	h := keylock.Histogram{Count: 10, Buckets: []keylock.Bucket{{10, 0}, {20, 4}, {30, 4}, {130, 9}}}
+	for q, want := range map[float64]time.Duration{-1: 10, 0: 10, 0.2: 15, 0.4: 20, 0.65: 80, 0.9: 130, 1: 130, 2: 130} {
+		assert.Equal(t, want, h.Quantile(q), "q=%v", q)
+	}
+	assert.Equal(t, h.Quantile(0), h.Quantile(math.NaN()))
+	assert.Zero(t, keylock.Histogram{Buckets: []keylock.Bucket{{10, 0}}}.Quantile(0.5))
+}

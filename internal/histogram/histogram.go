@@ -1,0 +1,65 @@
+// Package histogram counts durations in the buckets that every coordinator reports.
+//
+// The etcdlock module imports it and may be built against a later root module, so
+// its names and signatures must stay as they are.
+package histogram
+
+import (
+	"iter"
+	"time"
+)
+
+// bounds is 0, for grants that did not wait, and then 1, 2, 5, 10 … µs up to 5,000 s.
+var bounds = func() (b [31]time.Duration) {
+	decade := time.Microsecond
+	for i := 1; i < len(b); i, decade = i+3, decade*10 {
+		b[i], b[i+1], b[i+2] = decade, 2*decade, 5*decade
+	}
+	return b
+}()
+
+// Counts is a histogram. The zero Counts is empty.
+type Counts struct {
+	total   uint64
+	nanos   float64 // an int64 would overflow after days of many waiters
+	buckets [len(bounds)]uint64
+}
+
+// Observe adds one sample.
+func (c *Counts) Observe(d time.Duration) {
+	c.total++
+	c.nanos += float64(d)
+	for i := range bounds { // where speed matters, samples are small
+		if d <= bounds[i] {
+			c.buckets[i]++
+			return
+		}
+	}
+}
+
+// Add adds the samples of other.
+func (c *Counts) Add(other *Counts) {
+	c.total += other.total
+	c.nanos += other.nanos
+	for i, n := range other.buckets {
+		c.buckets[i] += n
+	}
+}
+
+// Total returns the number of samples.
+func (c *Counts) Total() uint64 { return c.total }
+
+// Seconds returns their sum.
+func (c *Counts) Seconds() float64 { return c.nanos / float64(time.Second) }
+
+// Buckets yields each upper bound with the number of samples at or below it.
+func (c *Counts) Buckets() iter.Seq2[time.Duration, uint64] {
+	return func(yield func(time.Duration, uint64) bool) {
+		var sum uint64
+		for i, n := range c.buckets {
+			if sum += n; !yield(bounds[i], sum) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,59 @@
+package keylock
+
+import "iter"
+
+// A list is a ring of links that live inside its items, because container/list
+// allocates on every push. The zero list is empty.
+type list[T any] struct {
+	head *link[T]
+	len  int
+}
+
+type link[T any] struct {
+	prev, next *link[T]
+	item       *T
+}
+
+// push appends item, through a link of its own that is in no list.
+func (l *list[T]) push(n *link[T], item *T) {
+	n.item = item
+	if l.head == nil {
+		l.head, n.prev, n.next = n, n, n
+	} else {
+		n.prev, n.next = l.head.prev, l.head
+		n.prev.next, n.next.prev = n, n
+	}
+	l.len++
+}
+
+func (l *list[T]) remove(n *link[T]) {
+	if l.len == 1 {
+		l.head = nil
+	} else if l.head == n {
+		l.head = n.next
+	}
+	n.prev.next, n.next.prev = n.next, n.prev
+	n.prev, n.next = nil, nil
+	l.len--
+}
+
+// first returns the oldest item, or nil.
+func (l *list[T]) first() *T {
+	if l.head == nil {
+		return nil
+	}
+	return l.head.item
+}
+
+// all yields the items, oldest first. The list must not change meanwhile.
+func (l *list[T]) all() iter.Seq[*T] {
+	return func(yield func(*T) bool) {
+		n := l.head
+		for range l.len {
+			if !yield(n.item) {
+				return
+			}
+			n = n.next
+		}
+	}
+}

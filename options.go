@@ -1,0 +1,100 @@
+package keylock
+
+import (
+	"fmt"
+	"time"
+)
+
+// An Option changes one request. The zero Option does nothing, and of two of a
+// kind the last wins. [Timeout] with [NoWait] is [ErrInvalid], and so are any two
+// of [Weight], [Exclusive] and [Shared].
+type Option struct {
+	_     [0]func() // not comparable, so that later options may hold anything
+	kind  optionKind
+	n     int64
+	label string
+}
+
+type optionKind uint8
+
+const (
+	timeoutOption optionKind = 1 << iota
+	noWaitOption
+	weightOption
+	exclusiveOption
+	sharedOption
+	labelOption
+)
+
+// Timeout limits the wait for the key, not the work done under it. The request
+// fails with [ErrTimeout], never before d has passed. With d <= 0 a free key is
+// granted and a busy one fails at once.
+func Timeout(d time.Duration) Option { return Option{kind: timeoutOption, n: int64(d)} }
+
+// NoWait makes a request that would have to wait fail with [ErrBusy].
+func NoWait() Option { return Option{kind: noWaitOption} }
+
+// Weight takes n of the key's permits instead of one. A weight below 1 or above
+// the key's permits is [ErrInvalid].
+func Weight(n int) Option { return Option{kind: weightOption, n: int64(n)} }
+
+// Exclusive runs alone, however many permits the key has or comes to have.
+func Exclusive() Option { return Option{kind: exclusiveOption} }
+
+// Shared is a read lock. Shared holders run together in any number, take no
+// permit, and never run beside a holder that is not shared.
+func Shared() Option { return Option{kind: sharedOption} }
+
+// Label names the request in [Coordinator.Inspect], [Coordinator.Snapshot] and
+// deadlock errors. Unlike a key, s is not copied: clone one that borrows a buffer.
+func Label(s string) Option { return Option{kind: labelOption, label: s} }
+
+// Request is a list of options, checked and folded. It is for other
+// implementations of [Doer] and for test doubles.
+type Request struct {
+	Weight                                int // 1 by default; 0 with Exclusive or Shared
+	Exclusive, Shared, NoWait, HasTimeout bool
+	Timeout                               time.Duration // never negative
+	Label                                 string
+}
+
+// NewRequest folds opts into a Request, or returns [ErrInvalid] if they conflict.
+func NewRequest(opts ...Option) (Request, error) {
+	var r Request
+	if err := r.fold(opts, false); err != nil {
+		return Request{}, err
+	}
+	return r, nil
+}
+
+func (r *Request) fold(opts []Option, noWait bool) error {
+	*r = Request{Weight: 1, NoWait: noWait}
+	var seen optionKind
+	for i := range opts {
+		opt := &opts[i]
+		seen |= opt.kind
+		switch opt.kind {
+		case timeoutOption:
+			r.HasTimeout, r.Timeout = true, max(0, time.Duration(opt.n))
+		case noWaitOption:
+			r.NoWait = true
+		case weightOption:
+			r.Weight = int(opt.n)
+		case exclusiveOption:
+			r.Exclusive, r.Weight = true, 0
+		case sharedOption:
+			r.Shared, r.Weight = true, 0
+		case labelOption:
+			r.Label = opt.label
+		}
+	}
+	switch mode := seen & (weightOption | exclusiveOption | sharedOption); {
+	case r.HasTimeout && r.NoWait:
+		return fmt.Errorf("%w: Timeout cannot be combined with NoWait or TryLock", ErrInvalid)
+	case mode&(mode-1) != 0:
+		return fmt.Errorf("%w: only one of Weight, Exclusive and Shared may be given", ErrInvalid)
+	case mode == weightOption && r.Weight < 1:
+		return fmt.Errorf("%w: Weight is %d, want 1 or more", ErrInvalid, r.Weight)
+	}
+	return nil
+}

@@ -1,0 +1,108 @@
+package keylock
+
+import (
+	"cmp"
+	"context"
+)
+
+// A Ticket is a place in a key's line, made by [Coordinator.Reserve]. It may be
+// copied and passed to another goroutine, and must end in one call of Wait, Do or
+// Cancel. Wait or Do on a ticket that has ended, or on the zero Ticket, is [ErrInvalid].
+type Ticket struct {
+	of  reservation
+	use uint64
+}
+
+type reservation interface {
+	// claim reports true to exactly one caller, which must then redeem or cancel.
+	claim(use uint64) bool
+	redeem(ctx context.Context) (context.Context, Hold, error)
+	cancel()
+}
+
+// Reserve takes a place in key's line and returns without waiting for the key, so
+// that one goroutine can fix the order of work that many will run. It returns
+// [ErrBusy], [ErrQueueFull] and whatever else is known at once.
+//
+// A [Timeout] runs from Reserve until the ticket's turn. From then on the ticket
+// holds the key until it is used or cancelled. A ticket that fails gives its place
+// up, and later ones run.
+func (c *Coordinator[K]) Reserve(key K, opts ...Option) (Ticket, error) {
+	call, err := c.prepare(context.Background(), key, opts, false)
+	if err != nil {
+		return Ticket{}, err
+	}
+	call.wantsReceipt = true
+	call.send()
+	if call.verdict = <-call.answers; call.verdict < granted {
+		err := call.err()
+		call.recycle()
+		return Ticket{}, err
+	}
+	if c.cfg.DetectDeadlocks {
+		return Ticket{watchedReservation[K]{call}, call.uses.Load()}, nil
+	}
+	return Ticket{call, call.uses.Load()}, nil
+}
+
+// Wait waits for the ticket's turn and returns its [Hold]. On an error the ticket
+// has given its place up. After [Coordinator.Close] it gives [ErrClosed], and frees
+// a grant that was never used.
+func (t Ticket) Wait(ctx context.Context) (Hold, error) {
+	_, hold, err := t.wait(ctx)
+	return hold, err
+}
+
+// Do waits for the ticket's turn and runs fn, as [Coordinator.Do] does.
+func (t Ticket) Do(ctx context.Context, fn func(context.Context) error) error {
+	if fn == nil {
+		t.Cancel()
+		return errNilFn
+	}
+	ctx, hold, err := t.wait(ctx)
+	if err != nil {
+		return err
+	}
+	defer hold.Release()
+	return fn(ctx)
+}
+
+// Cancel gives up the ticket's place, or its key if its turn has come. It is safe
+// from any goroutine, and does nothing once Wait, Do or Cancel has begun.
+func (t Ticket) Cancel() {
+	if t.of != nil && t.of.claim(t.use) {
+		t.of.cancel()
+	}
+}
+
+func (t Ticket) wait(ctx context.Context) (context.Context, Hold, error) {
+	switch {
+	case t.of == nil:
+		return nil, Hold{}, errZeroTicket
+	case !t.of.claim(t.use):
+		return nil, Hold{}, errUsedTicket
+	case ctx == nil:
+		t.of.cancel()
+		return nil, Hold{}, errNilCtx
+	}
+	return t.of.redeem(ctx)
+}
+
+func (c *call[K]) claim(use uint64) bool { return c.uses.CompareAndSwap(use, use+1) }
+
+func (c *call[K]) redeem(ctx context.Context) (context.Context, Hold, error) {
+	if c.owner.life.isClosed() {
+		c.cancel()
+		return nil, Hold{}, cmp.Or(ctx.Err(), ErrClosed)
+	}
+	hold, err := c.finish(ctx)
+	if err != nil {
+		return nil, Hold{}, err
+	}
+	return ctx, hold.public(), nil
+}
+
+func (c *call[K]) cancel() {
+	giveBack(c)
+	c.recycle()
+}
