@@ -1,0 +1,75 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/keylock/keylock"
+	"github.com/keylock/keylock/dashboard"
+)
+
+const gracePeriod = 10 * time.Second
+
+// serve runs the bank until ctx ends, and then lets the transfers in line finish.
+func serve(ctx context.Context, s settings, out io.Writer) error {
+	listener, err := net.Listen("tcp", s.listen)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	store, err := openStore(s.dir)
+	if err != nil {
+		return err
+	}
+	names, err := store.names()
+	if err != nil {
+		return err
+	}
+	if s.load && len(names) < 2 {
+		return fmt.Errorf("-load needs two accounts, and %s has one", s.dir)
+	}
+
+	var locks keylock.Coordinator[string]
+	b := &bank{store: store, locks: &locks, timeout: s.timeout, delay: s.delay}
+	mux := b.routes()
+	mux.Handle("/debug/keylock", dashboard.Handler(&locks, dashboard.Config[string]{Title: "Bank accounts"}))
+	server := newServer(mux)
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+
+	url := "http://" + listener.Addr().String()
+	fmt.Fprintf(out, "Serving %d accounts from %s, with %v added to each transfer.\n", len(names), s.dir, s.delay)
+	fmt.Fprintf(out, "Dashboard: %s/debug/keylock\n", url)
+	fmt.Fprintf(out, "Try: curl %s/transfer -d '{\"from\":%q,\"to\":%q,\"amount\":5}'\n", url, names[0], names[len(names)-1])
+
+	ctx, stopLoad := context.WithCancel(ctx)
+	var load sync.WaitGroup
+	if s.load {
+		load.Go(func() {
+			if _, err := sendAll(ctx, url, skewedTransfers(names, -1)); ctx.Err() == nil {
+				fmt.Fprintln(out, "The load stopped:", err)
+			}
+		})
+	}
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+	}
+	stopLoad()
+	load.Wait()
+
+	fmt.Fprintln(out, "Finishing the transfers in line.")
+	grace, cancel := context.WithTimeout(context.Background(), gracePeriod)
+	defer cancel()
+	return errors.Join(err, locks.Shutdown(grace), server.Shutdown(grace))
+}
+
+func newServer(h http.Handler) *http.Server {
+	return &http.Server{Handler: h, ReadHeaderTimeout: 10 * time.Second}
+}
