@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-const mailboxSize = 256
+const mailboxSize = 64
 
 // An owner holds all state of one shard. Other goroutines use only its mailbox,
 // its life and its pool of calls; the rest belongs to whichever goroutine is in run.
@@ -123,6 +123,7 @@ func (o *owner[K]) acquire(c *call[K]) {
 		e.permits = c.permits
 		o.advance(e)
 	}
+	c.waited = false
 	switch {
 	case e.admits(&c.req):
 		o.grant(o.newTicket(c, e))
@@ -133,6 +134,7 @@ func (o *owner[K]) acquire(c *call[K]) {
 	case o.maxWaiters > 0 && e.waiters.len >= o.maxWaiters:
 		o.refuse(c, queueFull)
 	default:
+		c.waited = true
 		o.enqueue(o.newTicket(c, e))
 		if c.wantsReceipt {
 			c.answers <- waiting

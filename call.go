@@ -3,6 +3,7 @@ package keylock
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"sync/atomic"
 )
 
@@ -41,8 +42,9 @@ type call[K comparable] struct {
 	visit        func(*owner[K])
 
 	// Set by the owner before it answers.
-	place place[K]
-	cycle *cycle[K] // for deadlocked
+	place  place[K]
+	cycle  *cycle[K] // for deadlocked
+	waited bool      // the request had to wait; kept across uses as a guess about the next
 
 	// The caller's own.
 	verdict verdict // the last answer to the request
@@ -65,8 +67,32 @@ func (c *call[K]) recycle() {
 	c.owner.calls.Put(c)
 }
 
+// setRequest folds opts into c and checks them against its permits.
+func (c *call[K]) setRequest(opts []Option, noWait bool) error {
+	switch err := c.req.fold(opts, noWait); {
+	case err != nil:
+		return err
+	case c.permits < 1:
+		return fmt.Errorf("%w: PermitsFor returned %d, want 1 or more", ErrInvalid, c.permits)
+	case c.req.Weight > c.permits:
+		return fmt.Errorf("%w: Weight is %d, but the key's permits are %d", ErrInvalid, c.req.Weight, c.permits)
+	}
+	return nil
+}
+
 func (c *call[K]) send() {
 	c.owner.mailbox.send(message[K]{op: opAcquire, call: c})
+}
+
+// submit sends c's request. If the last one made with c did not wait, it asks for a
+// receipt, which comes promptly and so needs no select on the context. A right
+// guess saves that select; a wrong one costs a goroutine switch.
+func (c *call[K]) submit() {
+	c.wantsReceipt = !c.waited
+	c.send()
+	if c.wantsReceipt {
+		c.verdict = <-c.answers
+	}
 }
 
 // finish waits for the verdict, turns it into a hold or an error, and recycles c.

@@ -2,8 +2,8 @@ package keylock
 
 import (
 	"context"
-	"fmt"
 	"hash/maphash"
+	"math/bits"
 	"sync"
 	"time"
 )
@@ -101,7 +101,7 @@ func (c *Coordinator[K]) take(ctx context.Context, key K, opts []Option, noWait 
 	if c.cfg.DetectDeadlocks {
 		ctx = joinWatched(ctx, call)
 	} else {
-		call.send()
+		call.submit()
 	}
 	hold, err := call.finish(ctx)
 	return ctx, hold, err
@@ -109,36 +109,25 @@ func (c *Coordinator[K]) take(ctx context.Context, key K, opts []Option, noWait 
 
 // prepare makes every check that needs no owner, and returns a call ready to send.
 func (c *Coordinator[K]) prepare(ctx context.Context, key K, opts []Option, noWait bool) (*call[K], error) {
-	var req Request
-	if err := req.fold(opts, noWait); err != nil {
-		return nil, err
-	}
 	key, err := c.cfg.canonical(key)
 	if err != nil {
 		return nil, err
 	}
-	call, err := c.newCall(key, &req)
-	if err != nil {
-		return nil, err
+	call := c.newCall(key)
+	if err = call.setRequest(opts, noWait); err == nil {
+		err = c.admit(ctx)
 	}
-	if err := c.admit(ctx); err != nil {
+	if err != nil {
 		call.recycle()
 		return nil, err
 	}
 	return call, nil
 }
 
-func (c *Coordinator[K]) newCall(key K, req *Request) (*call[K], error) {
-	permits := c.cfg.permits(key)
-	if permits < 1 {
-		return nil, fmt.Errorf("%w: PermitsFor returned %d, want 1 or more", ErrInvalid, permits)
-	}
-	if req.Weight > permits {
-		return nil, fmt.Errorf("%w: Weight is %d, but the key's permits are %d", ErrInvalid, req.Weight, permits)
-	}
+func (c *Coordinator[K]) newCall(key K) *call[K] {
 	call := c.ownerOf(key).newCall()
-	call.key, call.req, call.permits = key, *req, permits
-	return call, nil
+	call.key, call.permits = key, c.cfg.permits(key)
+	return call
 }
 
 // admit says why no request may be made with ctx now, or returns nil.
@@ -160,7 +149,8 @@ func (c *Coordinator[K]) ownerOf(key K) *owner[K] {
 	if len(owners) == 1 {
 		return owners[0]
 	}
-	return owners[maphash.Comparable(c.seed, key)%uint64(len(owners))]
+	i, _ := bits.Mul64(maphash.Comparable(c.seed, key), uint64(len(owners))) // cheaper than %
+	return owners[i]
 }
 
 func (c *Coordinator[K]) allOwners() []*owner[K] {

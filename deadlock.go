@@ -37,12 +37,11 @@ func joinWatched[K comparable](ctx context.Context, calls ...*call[K]) context.C
 	o := calls[0].owner
 	ctx, j := o.newJob(ctx)
 	o.ask(func(o *owner[K]) {
-		contended := o.tally.contended
 		for _, c := range calls {
 			o.acquire(c)
 		}
-		if !o.watch(j, calls) {
-			o.tally.contended = contended // refused at once, so it never waited
+		if o.watch(j, calls) {
+			o.tally.contended-- // refused at once, so it never waited
 		}
 	})
 	return ctx
@@ -60,9 +59,9 @@ func (r watchedReservation[K]) redeem(ctx context.Context) (context.Context, Hol
 	return r.call.redeem(ctx)
 }
 
-// watch gives the tickets of calls to j and reports whether j may go on. If one
-// was refused or can never be granted, those still waiting leave their lines.
-func (o *owner[K]) watch(j *job, calls []*call[K]) bool {
+// watch gives the tickets of calls to j, and refuses one that can never be granted.
+// If any was refused, here or before, those still waiting leave their lines.
+func (o *owner[K]) watch(j *job, calls []*call[K]) (stuck bool) {
 	refused, waits := false, false
 	for _, c := range calls {
 		if !c.place.isCurrent() {
@@ -73,15 +72,15 @@ func (o *owner[K]) watch(j *job, calls []*call[K]) bool {
 		waits = waits || c.waitingTicket() != nil
 	}
 	// A job without a parent cannot close a cycle: it holds nothing that anyone waits for.
-	if !refused && (!waits || j.parent == nil || !o.refuseIfStuck(j, calls)) {
-		return true
-	}
-	for _, c := range calls {
-		if t := c.waitingTicket(); t != nil {
-			o.fail(t, withdrawn)
+	stuck = !refused && waits && j.parent != nil && o.refuseIfStuck(j, calls)
+	if refused || stuck {
+		for _, c := range calls {
+			if t := c.waitingTicket(); t != nil {
+				o.fail(t, withdrawn)
+			}
 		}
 	}
-	return false
+	return stuck
 }
 
 func (o *owner[K]) refuseIfStuck(j *job, calls []*call[K]) bool {

@@ -69,8 +69,7 @@ func (c *Coordinator[K]) takeAll(ctx context.Context, keys []K, opts []Option) (
 
 // prepareAll is prepare for several keys. It returns one call for each distinct key.
 func (c *Coordinator[K]) prepareAll(ctx context.Context, keys []K, opts []Option) ([]*call[K], error) {
-	req, err := NewRequest(opts...)
-	if err != nil {
+	if _, err := NewRequest(opts...); err != nil { // no key is at fault, and there may be none
 		return nil, err
 	}
 	calls := make([]*call[K], 0, len(keys))
@@ -84,8 +83,8 @@ func (c *Coordinator[K]) prepareAll(ctx context.Context, keys []K, opts []Option
 			continue
 		}
 		seen[key] = struct{}{}
-		call, err := c.newCall(key, &req)
-		if err != nil {
+		call := c.newCall(key)
+		if err := call.setRequest(opts, false); err != nil {
 			return nil, atIndex(i, err)
 		}
 		call.index, call.wantsReceipt = i, true

@@ -73,10 +73,6 @@ type deadline[K comparable] struct {
 	ticket *ticket[K]
 }
 
-func (a deadline[K]) before(b deadline[K]) bool {
-	return a.at < b.at || a.at == b.at && a.id < b.id
-}
-
 const (
 	treeDegree    = 8
 	treeFreeNodes = 256 // enough for a tree in steady use to allocate nothing
@@ -88,7 +84,8 @@ func (d *deadlines[K]) add(t *ticket[K]) {
 		return
 	}
 	if d.tree == nil {
-		d.tree = btree.NewWithFreeListG(treeDegree, deadline[K].before, btree.NewFreeListG[deadline[K]](treeFreeNodes))
+		before := func(a, b deadline[K]) bool { return a.at < b.at || a.at == b.at && a.id < b.id }
+		d.tree = btree.NewWithFreeListG(treeDegree, before, btree.NewFreeListG[deadline[K]](treeFreeNodes))
 	}
 	if d.count == 0 || at < d.floor {
 		d.floor = at
