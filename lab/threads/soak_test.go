@@ -1,0 +1,247 @@
+package threads
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/keylock/keylock"
+)
+
+var soakFor = flag.Duration("soak", 4*time.Second, "how long the soak runs")
+
+const (
+	soakGoroutines = 2000
+	soakKeys       = 48
+	maxPermits     = 3
+	patience       = time.Minute // after which a call counts as hung
+)
+
+// A world is one coordinator, and a count of who is inside each of its keys.
+type world struct {
+	c       *keylock.Coordinator[int]
+	permits atomic.Int32
+	inside  [soakKeys]atomic.Int64 // three counters in one word, so that they are read together
+}
+
+const (
+	oneShared    = 1 << 20
+	oneExclusive = 1 << 40
+)
+
+func newWorld(rng *rand.Rand) *world {
+	w := new(world)
+	w.permits.Store(maxPermits)
+	cfg := keylock.Config[int]{
+		Shards:      []int{0, 1, 7}[rng.IntN(3)],
+		MaxWaiters:  []int{0, 20}[rng.IntN(2)],
+		MaxIdleKeys: []int{-1, 3, 0}[rng.IntN(3)],
+		PermitsFor:  func(int) int { return int(w.permits.Load()) },
+	}
+	cfg.DetectDeadlocks = cfg.Shards == 1 && rng.IntN(2) == 0
+	w.c = keylock.Must(keylock.New(cfg))
+	return w
+}
+
+// work stands inside keys, checking who else is there.
+func (w *world) work(t *testing.T, keys []int, share int64) {
+	for _, key := range keys {
+		n := w.inside[key].Add(share)
+		if n > maxPermits && n != oneExclusive && (n%oneShared != 0 || n > oneExclusive) {
+			t.Errorf("key %d has %d permits taken, %d shared and %d exclusive holders", key, n%oneShared, n%oneExclusive/oneShared, n/oneExclusive)
+		}
+	}
+	runtime.Gosched()
+	for _, key := range keys {
+		w.inside[key].Add(-share)
+	}
+}
+
+var errPanicked = errors.New("panicked")
+
+// call makes one random call.
+func (w *world) call(t *testing.T, rng *rand.Rand) (err error) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	keys := []int{rng.IntN(1 + rng.IntN(soakKeys))}
+	mode := rng.IntN(4)
+	share := []int64{1, 2, oneShared, oneExclusive}[mode]
+	opts := []keylock.Option{[]keylock.Option{{}, keylock.Weight(2), keylock.Shared(), keylock.Exclusive()}[mode]}
+	soon := time.Duration(rng.IntN(2000)) * time.Microsecond
+	switch rng.IntN(5) {
+	case 0:
+		opts = append(opts, keylock.NoWait())
+	case 1:
+		opts = append(opts, keylock.Timeout(soon))
+	case 2:
+		defer time.AfterFunc(soon, cancel).Stop()
+	}
+	fn := func(context.Context) error { w.work(t, keys, share); return nil }
+	holding := func(hold keylock.Hold, err error) error {
+		if err == nil {
+			w.work(t, keys, share)
+			if share == oneExclusive && len(keys) == 1 && rng.IntN(2) == 0 {
+				w.c.Unlock(keys[0]) // the only holder, so it frees this hold or none
+			}
+		}
+		hold.Release()
+		go hold.Release()
+		return err
+	}
+
+	switch choice := rng.IntN(10); choice {
+	case 0:
+		return holding(w.c.Lock(ctx, keys[0], opts...))
+	case 1:
+		return holding(w.c.TryLock(keys[0], opts[0]))
+	case 2, 3:
+		keys = slices.Compact(append(keys, rng.IntN(soakKeys)))
+		if choice == 2 {
+			return w.c.DoAll(ctx, keys, fn, opts...)
+		}
+		return holding(w.c.LockAll(ctx, keys, opts...))
+	case 4:
+		ticket, err := w.c.Reserve(keys[0], opts...)
+		if err != nil {
+			return err
+		}
+		if rng.IntN(2) == 0 {
+			go ticket.Cancel()
+		}
+		if rng.IntN(2) == 0 {
+			return holding(ticket.Wait(ctx))
+		}
+		return ticket.Do(ctx, fn)
+	case 5:
+		w.look(t, rng, keys[0])
+		return nil
+	case 6:
+		defer func() {
+			if p := recover(); p != nil {
+				err = p.(error)
+			}
+		}()
+		return w.c.Do(ctx, keys[0], func(context.Context) error { panic(errPanicked) }, opts...)
+	default:
+		return w.c.Do(ctx, keys[0], fn, opts...)
+	}
+}
+
+func (w *world) look(t *testing.T, rng *rand.Rand, key int) {
+	if info := w.c.Inspect(key); info.NumWaiters > 0 && info.NumHolders == 0 {
+		t.Errorf("key %d has waiters and no holder", key)
+	}
+	w.c.IsInUse(key)
+	if rng.IntN(50) == 0 {
+		w.permits.Store(1 + rng.Int32N(maxPermits))
+		assert.LessOrEqual(t, w.c.Count(), soakKeys)
+		assert.LessOrEqual(t, len(w.c.Snapshot(5).Busiest), 5)
+	}
+}
+
+// retire ends w while calls may be running on it, and checks that all comes back.
+func (w *world) retire(t *testing.T, abruptly bool) {
+	if abruptly {
+		w.c.Close()
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	assert.NoError(t, w.c.Shutdown(ctx))
+	s := w.c.Stats()
+	assert.Equal(t, []int{0, 0, 0}, []int{s.Keys, s.Holders, s.Waiters})
+}
+
+var soakOutcomes = []error{
+	nil, errPanicked, context.Canceled,
+	keylock.ErrBusy, keylock.ErrTimeout, keylock.ErrQueueFull, keylock.ErrClosed, keylock.ErrInvalid,
+}
+
+// burst runs n goroutines on whichever world is current, and returns when all are done.
+func burst(t *testing.T, current *atomic.Pointer[world], n int, seed uint64, counts []atomic.Int64) {
+	var wg sync.WaitGroup
+	for g := range n {
+		wg.Go(func() {
+			rng := rand.New(rand.NewPCG(seed, uint64(g)))
+			for range 1 + rng.IntN(10) {
+				err := current.Load().call(t, rng)
+				if i := slices.IndexFunc(soakOutcomes, func(known error) bool { return errors.Is(err, known) }); i >= 0 {
+					counts[i].Add(1)
+				} else {
+					t.Errorf("unexpected: %v", err)
+				}
+			}
+		})
+	}
+	wg.Wait()
+}
+
+func TestSoak(t *testing.T) {
+	rng := rand.New(rand.NewPCG(*seed, 0))
+	var current atomic.Pointer[world]
+	current.Store(newWorld(rng))
+	counts := make([]atomic.Int64, len(soakOutcomes))
+	unseen := func() bool {
+		for i := range counts {
+			if counts[i].Load() == 0 {
+				return true
+			}
+		}
+		return false
+	}
+	before := liveHeap()
+
+	worlds, began := 1, time.Now()
+	for !t.Failed() && (time.Since(began) < *soakFor || unseen()) {
+		require.Less(t, time.Since(began), *soakFor+patience, "some outcome never occurred")
+		var closer sync.WaitGroup
+		if rng.IntN(3) == 0 {
+			next, after, abruptly := newWorld(rng), time.Duration(rng.IntN(20_000))*time.Microsecond, rng.IntN(2) == 0
+			closer.Go(func() {
+				time.Sleep(after)
+				current.Swap(next).retire(t, abruptly)
+			})
+			worlds++
+		}
+		// Small bursts make owners stop and restart all the time.
+		burst(t, &current, []int{soakGoroutines, 100, 8, 2}[rng.IntN(4)], rng.Uint64(), counts)
+		closer.Wait()
+		time.Sleep(time.Duration(rng.IntN(2000)) * time.Microsecond)
+	}
+
+	goleak.VerifyNone(t) // the last world was never closed
+	last := current.Load()
+	last.permits.Store(maxPermits)
+	for key := range soakKeys {
+		hold, err := last.c.TryLock(key, keylock.Weight(maxPermits))
+		require.NoError(t, err, "a permit was lost")
+		_, err = last.c.TryLock(key)
+		require.ErrorIs(t, err, keylock.ErrBusy, "a permit was gained")
+		hold.Release()
+	}
+	grown := liveHeap() - before
+	assert.Less(t, grown, int64(4<<20)) // the runtime keeps about 500 bytes for each goroutine of a peak
+	runtime.KeepAlive(last)
+	t.Logf("%d coordinators; the heap grew by %d bytes", worlds, grown)
+	for i, outcome := range soakOutcomes {
+		t.Logf("%9d %v", counts[i].Load(), outcome)
+	}
+}
+
+func liveHeap() int64 {
+	runtime.GC()
+	runtime.GC()
+	var mem runtime.MemStats
+	runtime.ReadMemStats(&mem)
+	return int64(mem.HeapAlloc)
+}
