@@ -1,0 +1,37 @@
+package main
+
+import (
+	"encoding/xml"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// This keeps the benchmarks working. It judges no figure.
+func TestEveryRowRuns(t *testing.T) {
+	everything := regexp.MustCompile("")
+	p := plan{rows: everything, contenders: everything, rounds: 1, duration: time.Millisecond, million: 2000}
+	svg := filepath.Join(t.TempDir(), "chart.svg")
+	var out strings.Builder
+	require.NoError(t, run(p, &out, svg))
+
+	for _, table := range tables(p.million) {
+		for _, r := range table.rows {
+			assert.Regexp(t, `\| `+regexp.QuoteMeta(r.name)+` \| -?\d`, out.String())
+		}
+	}
+	assert.NotContains(t, out.String(), "NaN")
+	drawn, err := os.ReadFile(svg)
+	require.NoError(t, err)
+	var picture struct {
+		Bars []struct{} `xml:"rect"`
+	}
+	require.NoError(t, xml.Unmarshal(drawn, &picture))
+	assert.Len(t, picture.Bars, 1+7) // the background and the targets
+}

@@ -1,0 +1,174 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/perf/benchmath"
+)
+
+type table struct {
+	name, note string
+	rows       []*row
+}
+
+// A row is one scenario. Its first cell is compared with the others.
+type row struct {
+	name  string
+	procs int // GOMAXPROCS; 0 means 2
+	cells []*cell
+
+	against string  // the cell that the target names, if any
+	atMost  float64 // the target for first cell / against
+	details bool    // print allocations, switches and evenness too
+}
+
+type cell struct {
+	name    string
+	run     func(time.Duration) sample
+	samples []sample
+}
+
+type sample struct {
+	value    float64 // in nanoseconds, unless bytes is set
+	bytes    bool
+	allocs   float64 // per call
+	switches float64 // per call
+	evenness float64 // fewest turns of a goroutine over most
+}
+
+func (t *table) narrow(p plan) {
+	t.rows = slices.DeleteFunc(t.rows, func(r *row) bool {
+		r.cells = slices.DeleteFunc(r.cells, func(c *cell) bool { return !p.contenders.MatchString(c.name) })
+		return len(r.cells) == 0 || !p.rows.MatchString(t.name+"/"+r.name)
+	})
+}
+
+func (r *row) measure(p plan) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(cmp.Or(r.procs, 2)))
+	for round := range p.rounds {
+		for i := range r.cells {
+			c := r.cells[(i+round)%len(r.cells)]
+			runtime.GC()
+			c.samples = append(c.samples, c.run(p.duration))
+		}
+	}
+}
+
+func (r *row) cell(name string) *cell {
+	if i := slices.IndexFunc(r.cells, func(c *cell) bool { return c.name == name }); i >= 0 {
+		return r.cells[i]
+	}
+	return nil
+}
+
+func (r *row) hasTarget() bool { return r.cell(r.against) != nil && r.cell(r.against) != r.cells[0] }
+
+func (r *row) ratio(to *cell) float64 { return r.cells[0].median(value) / to.median(value) }
+
+func value(s sample) float64 { return s.value }
+
+func (c *cell) summary(of func(sample) float64) benchmath.Summary {
+	values := make([]float64, len(c.samples))
+	for i, s := range c.samples {
+		values[i] = of(s)
+	}
+	return benchmath.AssumeNothing.Summary(benchmath.NewSample(values, &benchmath.DefaultThresholds), 0.95)
+}
+
+func (c *cell) median(of func(sample) float64) float64 { return c.summary(of).Center }
+
+func (c *cell) String() string {
+	s := c.summary(value)
+	var figure string
+	switch v := s.Center; {
+	case c.samples[0].bytes:
+		figure = fmt.Sprintf("%.0f B", v)
+	case v < 1e4:
+		figure = fmt.Sprintf("%.0f ns", v)
+	case v < 1e7:
+		figure = fmt.Sprintf("%.0f µs", v/1e3)
+	default:
+		figure = fmt.Sprintf("%.0f ms", v/1e6)
+	}
+	return figure + " ±" + s.PctRangeString()
+}
+
+func (t *table) print(out io.Writer) {
+	if len(t.rows) == 0 {
+		return
+	}
+	fmt.Fprintf(out, "\n### %s\n\n%s\n", t.name, t.note)
+	var columns []string
+	var targets, details [][]string
+	for _, r := range t.rows {
+		for _, c := range r.cells {
+			if !slices.Contains(columns, c.name) {
+				columns = append(columns, c.name)
+			}
+		}
+		if r.hasTarget() {
+			targets = append(targets, r.targetLine())
+		}
+		if r.hasTarget() && r.details {
+			details = append(details, r.detailLine())
+		}
+	}
+	var lines [][]string
+	for _, r := range t.rows {
+		lines = append(lines, r.line(columns))
+	}
+	printMarkdown(out, append([]string{"Scenario"}, columns...), lines)
+	printMarkdown(out, []string{"Target", "Against", "Ratio", "At most", "Met"}, targets)
+	printMarkdown(out, []string{"keylock / its peer", "Allocations per call", "Goroutine switches per call", "Fewest turns over most"}, details)
+}
+
+func (r *row) line(columns []string) []string {
+	line := []string{r.name}
+	for _, name := range columns {
+		switch c := r.cell(name); c {
+		case nil:
+			line = append(line, "")
+		case r.cells[0]:
+			line = append(line, c.String())
+		default:
+			line = append(line, fmt.Sprintf("%v (%.2f)", c, r.ratio(c)))
+		}
+	}
+	return line
+}
+
+func (r *row) targetLine() []string {
+	ratio, met := r.ratio(r.cell(r.against)), "yes"
+	if ratio > r.atMost {
+		met = "**no**"
+	}
+	return []string{r.name, r.against, fmt.Sprintf("%.2f", ratio), fmt.Sprintf("%.2f", r.atMost), met}
+}
+
+func (r *row) detailLine() []string {
+	line := []string{r.name}
+	for _, of := range []func(sample) float64{
+		func(s sample) float64 { return s.allocs },
+		func(s sample) float64 { return s.switches },
+		func(s sample) float64 { return s.evenness },
+	} {
+		line = append(line, fmt.Sprintf("%.2f / %.2f", r.cells[0].median(of), r.cell(r.against).median(of)))
+	}
+	return line
+}
+
+func printMarkdown(out io.Writer, header []string, lines [][]string) {
+	if len(lines) == 0 {
+		return
+	}
+	fmt.Fprintf(out, "\n| %s |\n%s|\n", strings.Join(header, " | "), strings.Repeat("|---", len(header)))
+	for _, line := range lines {
+		fmt.Fprintf(out, "| %s |\n", strings.Join(line, " | "))
+	}
+}
