@@ -3,6 +3,8 @@ package keylock
 import (
 	"sync"
 	"time"
+
+	"github.com/keylock/keylock/internal/mailbox"
 )
 
 const mailboxSize = 64
@@ -10,7 +12,7 @@ const mailboxSize = 64
 // An owner holds all state of one shard. Other goroutines use only its mailbox,
 // its life and its pool of calls; the rest belongs to whichever goroutine is in run.
 type owner[K comparable] struct {
-	mailbox mailbox[message[K]]
+	mailbox mailbox.Mailbox[message[K]]
 	life    *life
 	calls   sync.Pool // of *call[K]
 
@@ -45,8 +47,8 @@ const (
 func newOwner[K comparable](life *life, maxWaiters, maxIdle int) *owner[K] {
 	o := &owner[K]{life: life, maxWaiters: maxWaiters}
 	o.keys.init(maxIdle)
-	o.deadlines.wake = func() { o.mailbox.send(message[K]{op: opWake}) }
-	o.mailbox.init(mailboxSize, o.run)
+	o.deadlines.wake = func() { o.mailbox.Send(message[K]{op: opWake}) }
+	o.mailbox.Init(mailboxSize, o.run)
 	return o
 }
 
@@ -54,13 +56,13 @@ func newOwner[K comparable](life *life, maxWaiters, maxIdle int) *owner[K] {
 func (o *owner[K]) run() {
 	served := 0
 	for {
-		m := <-o.mailbox.messages
+		m := o.mailbox.Receive()
 		// These were all sent before the clock is read, so no timeout starts early.
-		queued := len(o.mailbox.messages)
+		queued := o.mailbox.Queued()
 		o.now = time.Since(o.life.epoch)
 		o.serve(m)
 		for range queued {
-			o.serve(<-o.mailbox.messages)
+			o.serve(o.mailbox.Receive())
 		}
 		served += 1 + queued
 
@@ -73,7 +75,7 @@ func (o *owner[K]) run() {
 			continue
 		}
 		o.deadlines.disarm()
-		if o.mailbox.settle(served) {
+		if o.mailbox.Settle(served) {
 			return
 		}
 		served = 0

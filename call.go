@@ -81,7 +81,7 @@ func (c *call[K]) setRequest(opts []Option, noWait bool) error {
 }
 
 func (c *call[K]) send() {
-	c.owner.mailbox.send(message[K]{op: opAcquire, call: c})
+	c.owner.mailbox.Send(message[K]{op: opAcquire, call: c})
 }
 
 // submit sends c's request. If the last one made with c did not wait, it asks for a
@@ -129,7 +129,7 @@ func (c *call[K]) await(ctx context.Context) {
 func giveBack[K comparable](calls ...*call[K]) {
 	for _, c := range calls {
 		if c.verdict == waiting {
-			c.owner.mailbox.send(message[K]{op: opWithdraw, call: c})
+			c.owner.mailbox.Send(message[K]{op: opWithdraw, call: c})
 		}
 	}
 	for _, c := range calls {
@@ -174,7 +174,7 @@ func (c *call[K]) waitingTicket() *ticket[K] {
 func (o *owner[K]) ask(visit func(*owner[K])) {
 	c := o.newCall()
 	c.visit = visit
-	o.mailbox.send(message[K]{op: opVisit, call: c})
+	o.mailbox.Send(message[K]{op: opVisit, call: c})
 	<-c.answers
 	c.recycle()
 }

@@ -34,7 +34,7 @@ func (c *Coordinator[K]) Unlock(key K) bool {
 	call := c.ownerOf(key).newCall()
 	defer call.recycle()
 	call.key = key
-	call.owner.mailbox.send(message[K]{op: opUnlock, call: call})
+	call.owner.mailbox.Send(message[K]{op: opUnlock, call: call})
 	return <-call.answers == done
 }
 
@@ -61,7 +61,7 @@ type place[K comparable] struct {
 func (p place[K]) isCurrent() bool { return p.ticket != nil && p.ticket.id == p.id }
 
 func (p place[K]) release() {
-	p.ticket.owner.mailbox.send(message[K]{op: opRelease, place: p})
+	p.ticket.owner.mailbox.Send(message[K]{op: opRelease, place: p})
 }
 
 func (p place[K]) public() Hold { return Hold{p.ticket, p.id} }

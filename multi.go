@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
+
+	"github.com/keylock/keylock/internal/mailbox"
 )
 
 // DoAll is [Coordinator.Do] for several keys: fn runs while all are held.
@@ -128,25 +130,25 @@ func (ps *places[K]) release(uint64) {
 // another. That gives any two lists the same order at every owner. It holds no
 // state, and like an owner it runs only while it has work.
 type forwarder[K comparable] struct {
-	mailbox mailbox[[]*call[K]]
+	mailbox mailbox.Mailbox[[]*call[K]]
 }
 
 const forwarderMailboxSize = 64
 
 func newForwarder[K comparable]() *forwarder[K] {
 	f := new(forwarder[K])
-	f.mailbox.init(forwarderMailboxSize, f.run)
+	f.mailbox.Init(forwarderMailboxSize, f.run)
 	return f
 }
 
-func (f *forwarder[K]) forward(calls []*call[K]) { f.mailbox.send(calls) }
+func (f *forwarder[K]) forward(calls []*call[K]) { f.mailbox.Send(calls) }
 
 func (f *forwarder[K]) run() {
 	for {
-		for _, call := range <-f.mailbox.messages {
+		for _, call := range f.mailbox.Receive() {
 			call.send()
 		}
-		if f.mailbox.settle(1) {
+		if f.mailbox.Settle(1) {
 			return
 		}
 	}
