@@ -1,0 +1,98 @@
+// Package prom exports a coordinator's Stats as Prometheus metrics.
+//
+//	prometheus.MustRegister(prom.NewCollector("accounts", locks))
+//
+// Metric names start with keylock_. No key or request label is ever a metric
+// label, so the number of series is fixed. docs/monitoring.md lists them.
+package prom
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/keylock/keylock"
+)
+
+// Source is a coordinator: in process, striped or on etcd.
+type Source interface{ Stats() keylock.Stats }
+
+// NewCollector returns a collector that calls src.Stats once per scrape. name is the
+// value of the label "coordinator", so collectors with different names register
+// side by side. Registering fails if name is not valid UTF-8. It panics if src is nil.
+func NewCollector(name string, src Source) prometheus.Collector {
+	if src == nil {
+		panic("prom: src is nil")
+	}
+	c := &collector{src: src}
+	for _, m := range metrics {
+		c.descs = append(c.descs, prometheus.NewDesc(m.name, m.help, nil, prometheus.Labels{"coordinator": name}))
+	}
+	return c
+}
+
+type collector struct {
+	src   Source
+	descs []*prometheus.Desc // one for each of metrics
+}
+
+func (c *collector) Describe(ch chan<- *prometheus.Desc) {
+	for _, desc := range c.descs {
+		ch <- desc
+	}
+}
+
+func (c *collector) Collect(ch chan<- prometheus.Metric) {
+	stats := c.src.Stats()
+	for i, m := range metrics {
+		metric, err := m.read(c.descs[i], &stats)
+		if err != nil {
+			metric = prometheus.NewInvalidMetric(c.descs[i], err)
+		}
+		ch <- metric
+	}
+}
+
+type (
+	stats  = keylock.Stats
+	reader func(*prometheus.Desc, *stats) (prometheus.Metric, error)
+)
+
+var metrics = []struct {
+	name, help string
+	read       reader
+}{
+	{"keylock_keys", "Keys that are held or awaited.", gauge(func(s *stats) int { return s.Keys })},
+	{"keylock_holders", "Holds that have not been released.", gauge(func(s *stats) int { return s.Holders })},
+	{"keylock_waiters", "Requests waiting in a line.", gauge(func(s *stats) int { return s.Waiters })},
+	{"keylock_idle_keys", "Entries of idle keys kept for reuse.", gauge(func(s *stats) int { return s.IdleKeys })},
+	{"keylock_granted_total", "Requests granted.", counter(func(s *stats) uint64 { return s.Granted })},
+	{"keylock_contended_total", "Requests that had to wait.", counter(func(s *stats) uint64 { return s.Contended })},
+	{"keylock_timed_out_total", "Requests that timed out.", counter(func(s *stats) uint64 { return s.TimedOut })},
+	{"keylock_canceled_total", "Requests withdrawn from a line.", counter(func(s *stats) uint64 { return s.Canceled })},
+	{"keylock_rejected_total", "Requests refused for another reason.", counter(func(s *stats) uint64 { return s.Rejected })},
+	{"keylock_evicted_total", "Entries of idle keys dropped.", counter(func(s *stats) uint64 { return s.Evicted })},
+	{"keylock_wait_seconds", "Time from request to grant.", histogram(func(s *stats) keylock.Histogram { return s.WaitTime })},
+	{"keylock_hold_seconds", "Time from grant to release.", histogram(func(s *stats) keylock.Histogram { return s.HoldTime })},
+}
+
+func gauge(field func(*stats) int) reader {
+	return func(desc *prometheus.Desc, s *stats) (prometheus.Metric, error) {
+		return prometheus.NewConstMetric(desc, prometheus.GaugeValue, float64(field(s)))
+	}
+}
+
+func counter(field func(*stats) uint64) reader {
+	return func(desc *prometheus.Desc, s *stats) (prometheus.Metric, error) {
+		return prometheus.NewConstMetric(desc, prometheus.CounterValue, float64(field(s)))
+	}
+}
+
+func histogram(field func(*stats) keylock.Histogram) reader {
+	return func(desc *prometheus.Desc, s *stats) (prometheus.Metric, error) {
+		h := field(s)
+		buckets := make(map[float64]uint64, len(h.Buckets))
+		for _, b := range h.Buckets {
+			buckets[b.UpperBound.Seconds()] = b.Count
+		}
+		return prometheus.NewConstHistogram(desc, h.Count, h.SumSeconds, buckets)
+	}
+}
