@@ -21,7 +21,7 @@ func TestEveryRowRuns(t *testing.T) {
 	var out strings.Builder
 	require.NoError(t, run(p, &out, svg))
 
-	for _, table := range tables(p.million) {
+	for _, table := range tables(nil, p.million) {
 		for _, r := range table.rows {
 			assert.Regexp(t, `\| `+regexp.QuoteMeta(r.name)+` \| -?\d`, out.String())
 		}

@@ -13,7 +13,7 @@ func chart(rows []*row) []byte {
 	const left, width, top, step = 330.0, 400.0, 56, 40
 	longest := 1.0
 	for _, r := range rows {
-		longest = max(longest, r.atMost, r.ratio(r.cell(r.against)))
+		longest = max(longest, r.atMost, r.ratio(r.cell(r.against)).Center)
 	}
 	x := func(ratio float64) float64 { return left + width*ratio/longest }
 	bottom := top + step*len(rows)
@@ -25,7 +25,7 @@ func chart(rows []*row) []byte {
 <path d="M%.1f %dV%d" stroke="#8a93a3" stroke-dasharray="3"/><text x="%.1f" y="%d" text-anchor="middle" fill="#5a6475">as fast as the peer</text>
 `, bottom+32, x(1), top-8, bottom, x(1), bottom+16)
 	for i, r := range rows {
-		ratio, y, colour := r.ratio(r.cell(r.against)), top+step*i, "#1565c0"
+		ratio, y, colour := r.ratio(r.cell(r.against)).Center, top+step*i, "#1565c0"
 		if ratio > r.atMost {
 			colour = "#c76a00"
 		}

@@ -162,13 +162,12 @@ func counters() (allocs, switches float64) {
 	return float64(mem.Mallocs), switches
 }
 
-//go:noinline
-func spin(rounds int) uint64 {
+func spin(rounds int) {
 	x := uint64(1)
 	for range rounds {
 		x = x*x + 12345
 	}
-	return x
+	runtime.KeepAlive(x)
 }
 
 // spinRounds is how many rounds of spin take 3 µs here.

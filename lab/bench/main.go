@@ -29,8 +29,8 @@ func main() {
 	p := plan{rows: regexp.MustCompile(""), contenders: regexp.MustCompile(""), million: 1_000_000}
 	flag.TextVar(p.rows, "run", regexp.MustCompile(""), "measure only rows whose \"table/row\" matches this `regexp`")
 	flag.TextVar(p.contenders, "only", regexp.MustCompile(""), "measure only contenders that match this `regexp`")
-	flag.IntVar(&p.rounds, "count", 10, "rounds")
-	flag.DurationVar(&p.duration, "time", 200*time.Millisecond, "length of one run")
+	flag.IntVar(&p.rounds, "count", 21, "rounds")
+	flag.DurationVar(&p.duration, "time", 100*time.Millisecond, "length of one run")
 	svg := flag.String("svg", "", "draw the targets to this `file`")
 	cpuProfile := flag.String("cpuprofile", "", "write a CPU profile to this `file`")
 	traceFile := flag.String("trace", "", "write a runtime trace to this `file`")
@@ -67,11 +67,13 @@ func run(p plan, out io.Writer, svgPath string) error {
 	fmt.Fprintf(out, "%s %s/%s, %d CPUs; medians of %d runs of %v, with 95%% confidence intervals\n",
 		runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), p.rounds, p.duration)
 	var measured []*row
-	for _, t := range tables(p.million) {
+	var etcd store
+	for _, t := range tables(&etcd, p.million) {
 		t.narrow(p)
 		for _, r := range t.rows {
 			r.measure(p)
 		}
+		etcd.close() // so that it disturbs no later table
 		t.print(out)
 		measured = append(measured, t.rows...)
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/keylock/keylock"
 )
 
-func scaleTable(million int) *table {
+func scaleTable(etcd *store, million int) *table {
 	grows := func(name string, large, small int, cost func(n int, d time.Duration) float64) *row {
 		at := func(name string, n int) *cell {
 			return &cell{name: name, run: func(d time.Duration) sample { return sample{value: cost(n, d)} }}
@@ -31,6 +31,7 @@ func scaleTable(million int) *table {
 			grows("Snapshot(100), likewise", million, million/100, looking(func(c *coordinator) { c.Snapshot(100) })),
 			grows("Join and leave with a timeout, at a million waiters and 100,000", million, million/10, joinAndLeave),
 			grows("DoAll per key, at 100,000 keys and 10,000", million/10, million/100, doAllPerKey),
+			grows("etcdlock's Do, among 10,000 records and 100", million/100, million/10_000, etcd.amongRecords),
 		},
 	}
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/keylock/keylock"
 )
 
-func tables(million int) []*table {
-	return []*table{peerTable(million), ownerTable(), scaleTable(million), memoryTable(million)}
+func tables(etcd *store, million int) []*table {
+	return []*table{peerTable(million), ownerTable(), scaleTable(etcd, million), memoryTable(million), etcdTable(etcd)}
 }
 
 var (

@@ -25,6 +25,7 @@ type row struct {
 
 	against string  // the cell that the target names, if any
 	atMost  float64 // the target for first cell / against
+	atLeast float64 // or this
 	details bool    // print allocations, switches and evenness too
 }
 
@@ -69,7 +70,14 @@ func (r *row) cell(name string) *cell {
 
 func (r *row) hasTarget() bool { return r.cell(r.against) != nil && r.cell(r.against) != r.cells[0] }
 
-func (r *row) ratio(to *cell) float64 { return r.cells[0].median(value) / to.median(value) }
+// ratio is the median of the rounds' own ratios, which a slow spell of the machine moves least.
+func (r *row) ratio(to *cell) benchmath.Summary {
+	var ratios cell
+	for i, s := range r.cells[0].samples {
+		ratios.samples = append(ratios.samples, sample{value: s.value / to.samples[i].value})
+	}
+	return ratios.summary(value)
+}
 
 func value(s sample) float64 { return s.value }
 
@@ -124,7 +132,7 @@ func (t *table) print(out io.Writer) {
 		lines = append(lines, r.line(columns))
 	}
 	printMarkdown(out, append([]string{"Scenario"}, columns...), lines)
-	printMarkdown(out, []string{"Target", "Against", "Ratio", "At most", "Met"}, targets)
+	printMarkdown(out, []string{"Scenario", "Against", "Ratio", "Target", "Met"}, targets)
 	printMarkdown(out, []string{"keylock / its peer", "Allocations per call", "Goroutine switches per call", "Fewest turns over most"}, details)
 }
 
@@ -137,7 +145,7 @@ func (r *row) line(columns []string) []string {
 		case r.cells[0]:
 			line = append(line, c.String())
 		default:
-			line = append(line, fmt.Sprintf("%v (%.2f)", c, r.ratio(c)))
+			line = append(line, fmt.Sprintf("%v (%.2f)", c, r.ratio(c).Center))
 		}
 	}
 	return line
@@ -145,10 +153,14 @@ func (r *row) line(columns []string) []string {
 
 func (r *row) targetLine() []string {
 	ratio, met := r.ratio(r.cell(r.against)), "yes"
-	if ratio > r.atMost {
+	target, missed := fmt.Sprint("at most ", r.atMost), ratio.Center > r.atMost
+	if r.atLeast > 0 {
+		target, missed = fmt.Sprint("at least ", r.atLeast), ratio.Center < r.atLeast
+	}
+	if missed {
 		met = "**no**"
 	}
-	return []string{r.name, r.against, fmt.Sprintf("%.2f", ratio), fmt.Sprintf("%.2f", r.atMost), met}
+	return []string{r.name, r.against, fmt.Sprintf("%.2f ±%s", ratio.Center, ratio.PctRangeString()), target, met}
 }
 
 func (r *row) detailLine() []string {

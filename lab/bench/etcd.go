@@ -1,0 +1,133 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/concurrency"
+
+	"github.com/keylock/keylock"
+	"github.com/keylock/keylock/etcdlock"
+	"github.com/keylock/keylock/lab/internal/embedded"
+)
+
+// A store is the etcd of the benchmarks, started when a row first needs it.
+type store struct{ cluster *embedded.Cluster }
+
+func (s *store) connect() *clientv3.Client {
+	if s.cluster == nil {
+		s.cluster = keylock.Must(embedded.Start(1))
+	}
+	return keylock.Must(clientv3.New(embedded.ClientConfig(s.cluster.Endpoints)))
+}
+
+func (s *store) close() {
+	if s.cluster != nil {
+		s.cluster.Close()
+		s.cluster = nil
+	}
+}
+
+func etcdTable(s *store) *table {
+	t := &table{
+		name: "On etcd",
+		note: "Time per call, on one embedded member with fsync off. In brackets is concurrency.Mutex's time over etcdlock's, " +
+			"which is etcdlock's throughput as a multiple.",
+	}
+	for _, c := range []struct {
+		name             string
+		goroutines, keys int
+		atLeast          float64
+	}{{"1 goroutine", 1, 1, 1.3}, {"64 goroutines, a key each", 64, 64, 3}, {"16 goroutines, 1 key", 16, 1, 4}} {
+		l := load{goroutines: c.goroutines, keys: numbered(c.keys), ownKey: true}
+		for _, clients := range []int{1, 4, 16} {
+			if clients > c.goroutines {
+				continue
+			}
+			r := &row{name: fmt.Sprintf("%s, %d clients", c.name, clients), cells: l.cells(s.etcdMutex(clients, c.goroutines), s.etcdlock(clients, c.goroutines))}
+			if clients == 1 {
+				r.name, r.against, r.atLeast = c.name+", 1 client", "etcdlock", c.atLeast
+			}
+			t.rows = append(t.rows, r)
+		}
+	}
+	return t
+}
+
+// spread makes a contender of lanes, one for each goroutine, spread evenly over
+// clients. connect sets one client up, and returns how to make a lane on it.
+func (s *store) spread(name string, clients, lanes int, connect func(client *clientv3.Client, prefix string, atEnd func(func())) func() op) contender {
+	return contender{name, func(ctx context.Context, wg *sync.WaitGroup) op {
+		prefix, free := "/"+rand.Text(), make(chan op, lanes)
+		var cleanUp []func()
+		atEnd := func(f func()) { cleanUp = append(cleanUp, f) }
+		for range clients {
+			client := s.connect()
+			atEnd(func() { _ = client.Close() })
+			newLane := connect(client, prefix, atEnd)
+			for range lanes / clients {
+				lane := newLane()
+				check(lane(ctx, "warm-up", nothing))
+				free <- lane
+			}
+		}
+		wg.Go(func() {
+			<-ctx.Done()
+			for _, f := range slices.Backward(cleanUp) {
+				f()
+			}
+		})
+		return func(ctx context.Context, key string, fn work) error {
+			lane := <-free
+			defer func() { free <- lane }()
+			return lane(ctx, key, fn)
+		}
+	}}
+}
+
+func (s *store) etcdlock(clients, goroutines int) contender {
+	return s.spread("etcdlock", clients, goroutines, func(client *clientv3.Client, prefix string, atEnd func(func())) func() op {
+		c := keylock.Must(etcdlock.New(client, etcdlock.Config{Prefix: prefix}))
+		atEnd(func() { check(c.Close(context.Background())) })
+		return func() op { return func(ctx context.Context, key string, fn work) error { return c.Do(ctx, key, fn) } }
+	})
+}
+
+// etcdMutex has a session for each goroutine, since two on one session do not exclude each other.
+func (s *store) etcdMutex(clients, goroutines int) contender {
+	return s.spread("concurrency.Mutex", clients, goroutines, func(client *clientv3.Client, prefix string, atEnd func(func())) func() op {
+		return func() op {
+			session := keylock.Must(concurrency.NewSession(client))
+			atEnd(func() { check(session.Close()) })
+			return func(ctx context.Context, key string, fn work) error {
+				m := concurrency.NewMutex(session, prefix+"/"+key)
+				if err := m.Lock(ctx); err != nil {
+					return err
+				}
+				return errors.Join(fn(ctx), m.Unlock(ctx))
+			}
+		}
+	})
+}
+
+// amongRecords times a shared Do behind n shared holders, half of them of its own key.
+func (s *store) amongRecords(n int, d time.Duration) float64 {
+	ctx, client := context.Background(), s.connect()
+	defer client.Close()
+	c := keylock.Must(etcdlock.New(client, etcdlock.Config{Prefix: "/" + rand.Text()}))
+	defer func() { check(c.Close(ctx)) }()
+	holds := make(chan etcdlock.Hold)
+	for i := range n {
+		go func() { holds <- keylock.Must(c.Lock(ctx, fmt.Sprint(i%2*i), keylock.Shared())) }()
+	}
+	for range n {
+		defer (<-holds).Release()
+	}
+	return timePerCall(d, func() { check(c.Do(ctx, "0", nothing, keylock.Shared())) })
+}

@@ -1,0 +1,153 @@
+package etcd
+
+import (
+	"fmt"
+	"math"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/embed"
+
+	"github.com/keylock/keylock"
+	"github.com/keylock/keylock/etcdlock"
+	"github.com/keylock/keylock/lab/internal/embedded"
+)
+
+func TestBadInputNamesTheCause(t *testing.T) {
+	s := newSite(t)
+	c := s.process(config{PermitsFor: func(key string) int { return min(1, len(key)) }})
+	with := func(cfg config) error { _, err := etcdlock.New(s.admin, cfg); return err }
+	many := make([]string, 1025)
+	for i := range many {
+		many[i] = fmt.Sprint(i)
+	}
+	_, noClient := etcdlock.New(nil, config{})
+	_, tryWithTimeout := c.TryLock(t.Context(), "k", keylock.Timeout(time.Second))
+	for cause, err := range map[string]error{
+		"client is nil":          noClient,
+		"TTL is 1.9s":            with(config{TTL: 1900 * time.Millisecond}),
+		"TTL is 2562047h":        with(config{TTL: math.MaxInt64}),
+		"no time to renew":       with(config{TTL: 5 * time.Second, Margin: 4 * time.Second}),
+		"Margin is -1s":          with(config{Margin: -time.Second}),
+		`Prefix is "/a#b"`:       with(config{Prefix: "/a#b"}),
+		`Prefix is "/a/"`:        with(config{Prefix: "/a/"}),
+		"Name 2000":              with(config{Name: strings.Repeat("n", 2000)}),
+		"Permits is -1":          with(config{Permits: -1}),
+		"TryLock":                tryWithTimeout,
+		"65536 bytes":            c.Do(t.Context(), strings.Repeat("k", 64<<10), nothing, keylock.Label("l")),
+		"1024 distinct keys":     c.DoAll(t.Context(), many, nothing),
+		"returned 0, want 1 or ": c.Do(t.Context(), "", nothing),
+		"(keys[2])":              c.DoAll(t.Context(), []string{"a", "a", ""}, nothing),
+	} {
+		require.ErrorIs(t, err, keylock.ErrInvalid, cause)
+		require.ErrorContains(t, err, cause)
+	}
+	assert.Zero(t, s.get("/").Count)
+}
+
+func TestPrefixThatTheUserMayNotUse(t *testing.T) {
+	s := ownSite(t, 1, func(cfg *embed.Config) { cfg.BcryptCost = 4 })
+	ctx, admin := t.Context(), s.admin
+	for _, name := range []string{"root", "user"} {
+		keylock.Must(admin.UserAdd(ctx, name, "secret"))
+		keylock.Must(admin.RoleAdd(ctx, name))
+		keylock.Must(admin.UserGrantRole(ctx, name, name))
+	}
+	for prefix, kind := range map[string]clientv3.PermissionType{
+		"/mine/": clientv3.PermissionType(clientv3.PermReadWrite), "/readable/": clientv3.PermissionType(clientv3.PermRead),
+	} {
+		keylock.Must(admin.RoleGrantPermission(ctx, "user", prefix, clientv3.GetPrefixRangeEnd(prefix), kind))
+	}
+	keylock.Must(admin.AuthEnable(ctx))
+	login := func(name string) *clientv3.Client {
+		cfg := embedded.ClientConfig(s.endpoints)
+		cfg.Username, cfg.Password = name, "secret"
+		return s.clientWith(cfg)
+	}
+	s.admin = login("root")
+
+	for _, s.prefix = range []string{"/readable", "/hidden"} {
+		c := s.processOn(login("user"), config{})
+		for range 2 {
+			err := c.Do(ctx, "k", nothing)
+			require.ErrorIs(t, err, rpctypes.ErrPermissionDenied)
+			require.ErrorContains(t, err, s.prefix)
+		}
+		require.NoError(t, c.Close(ctx))
+		assert.Zero(t, s.get("/").Count)
+	}
+	assert.Empty(t, keylock.Must(s.admin.Leases(ctx)).Leases)
+	require.ErrorIs(t, s.processOn(admin, config{}).Do(ctx, "k", nothing), rpctypes.ErrUserEmpty)
+	require.NoError(t, s.processOn(login("user"), config{Prefix: "/mine"}).Do(ctx, "k", nothing))
+}
+
+func TestFullQuotaStillLetsReleasesThrough(t *testing.T) {
+	s := ownSite(t, 1, func(cfg *embed.Config) { cfg.QuotaBackendBytes = 1 << 20 })
+	c := s.process(config{})
+	hold, waiter := lock(t, c, "k"), queue(t, s.process(config{}), "k")
+	for err := error(nil); err == nil; {
+		_, err = s.admin.Put(t.Context(), "/ballast", strings.Repeat("x", 64<<10))
+	}
+	eventually(t, "the alarm", func() bool { return len(keylock.Must(s.admin.AlarmList(t.Context())).Alarms) > 0 })
+
+	require.ErrorIs(t, s.process(config{}).Do(t.Context(), "needs a lease", nothing), rpctypes.ErrNoSpace)
+	require.ErrorIs(t, c.Do(t.Context(), "free", nothing), rpctypes.ErrNoSpace)
+	require.NoError(t, hold.Context().Err())
+	hold.Release()
+	require.ErrorIs(t, c.Do(t.Context(), "shares its batch", nothing), rpctypes.ErrNoSpace)
+	waiter.granted().Release()
+	s.awaitRecords(0)
+}
+
+func TestUnreadableRecordFailsOnlyThoseBehindIt(t *testing.T) {
+	for cause, value := range map[string]string{"invalid character": "foreign", "version 2": `{"v":2}`} {
+		s := newSite(t)
+		c := s.process(config{})
+		hold, ahead := lock(t, c, "k"), queue(t, c, "k")
+		path := s.prefix + "/#/q/stranger"
+		keylock.Must(s.admin.Put(t.Context(), path, value))
+
+		_, countErr := c.Count(t.Context())
+		for _, err := range []error{countErr, c.Do(t.Context(), "free", nothing), s.process(config{}).Do(t.Context(), "k", nothing)} {
+			require.ErrorContains(t, err, path)
+			require.ErrorContains(t, err, cause)
+		}
+		require.NoError(t, hold.Context().Err())
+		hold.Release()
+		ahead.granted().Release()
+		s.awaitRecords(1)
+
+		keylock.Must(s.admin.Delete(t.Context(), path))
+		require.NoError(t, c.Do(t.Context(), "k", nothing))
+	}
+}
+
+func TestOverwrittenRecordFreesNobody(t *testing.T) {
+	s := newSite(t)
+	hold := lock(t, s.process(config{Name: "holder"}), "k")
+	waiter := queue(t, s.process(config{}), "k")
+	path, _ := s.recordOf("holder")
+	keylock.Must(s.admin.Put(t.Context(), path, `{"v":1,"mode":"shared","keys":[{"key":"other","permits":1}]}`))
+	require.ErrorContains(t, receive(t, waiter.result), "overwritten")
+	requireLost(t, hold)
+	hold.Release()
+	s.awaitRecords(0)
+}
+
+func TestClosedClient(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	client := s.client(s.endpoints)
+	c := s.processOn(client, config{TTL: shortTTL})
+	hold, waiter := lock(t, c, "k"), queue(t, c, "k")
+	defer hold.Release()
+	_ = client.Close()
+	waiter.failed(etcdlock.ErrUnavailable)
+	require.ErrorIs(t, c.Do(t.Context(), "other", nothing), etcdlock.ErrUnavailable)
+	requireLost(t, hold)
+}

@@ -1,0 +1,313 @@
+package etcd
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
+
+	"github.com/keylock/keylock"
+	"github.com/keylock/keylock/etcdlock"
+)
+
+var (
+	chaosFor = flag.Duration("chaos", 0, "keep the fault run going for this long; 0 injects each fault once")
+	seed     = flag.Uint64("seed", 1, "seed of the fault run's calls and faults")
+)
+
+const chaosPermits = 3
+
+// A span is one hold, from its start until its context was last seen live.
+type span struct {
+	keylock.Request
+	keys        []string
+	token       int64
+	from, until time.Time
+}
+
+// A sighting ties a request's label to its lease, as seen on the wire.
+type sighting struct {
+	label string
+	lease int64
+}
+
+type chaos struct {
+	*site
+	rng       *rand.Rand
+	cables    []*cable
+	revokedAt map[int64]time.Time // by lease
+	grants    atomic.Int64
+}
+
+func TestFaultRun(t *testing.T) {
+	c := &chaos{site: ownSite(t, 3), rng: rand.New(rand.NewPCG(*seed, 0)), revokedAt: map[int64]time.Time{}}
+	sightings := make(chan sighting, 1024)
+	leaseOf := map[string]int64{}
+	var recorder, workers sync.WaitGroup
+	recorder.Go(func() {
+		for s := range sightings {
+			leaseOf[s.label] = s.lease
+		}
+	})
+
+	var stop atomic.Bool
+	defer stop.Store(true)
+	var processes []*etcdlock.Coordinator
+	all := make([]worker, 12)
+	for i := range all {
+		if i < 3 {
+			c.cables = append(c.cables, c.cable())
+			client := c.client(c.cables[i].endpoints, reportLeases(sightings))
+			processes = append(processes, c.processOn(client, config{TTL: shortTTL, Permits: chaosPermits}))
+		}
+		w := &all[i]
+		*w = worker{c: processes[i%3], cable: c.cables[i%3], name: fmt.Sprint("w", i), rng: rand.New(rand.NewPCG(*seed, uint64(1+i))), outcomes: map[string]int{}}
+		workers.Go(func() {
+			for !stop.Load() {
+				w.call(t, &c.grants)
+			}
+		})
+	}
+	c.injectFaults()
+	stop.Store(true)
+
+	returned := make(chan struct{})
+	go func() { workers.Wait(); close(returned) }()
+	receive(t, returned)
+	c.awaitRecords(0)
+	for _, p := range processes {
+		require.NoError(t, p.Close(t.Context()))
+	}
+	assert.Zero(t, c.get("/").Count)
+	close(sightings)
+	recorder.Wait()
+
+	var spans []span
+	outcomes := map[string]int{}
+	for _, w := range all {
+		spans = append(spans, w.spans...)
+		for outcome, n := range w.outcomes {
+			outcomes[outcome] += n
+		}
+	}
+	holds := len(spans)
+	require.NoError(t, checkTokensAreDistinct(spans))
+	// A revoke gives no margin, so only its token fences a hold on such a lease.
+	spans = slices.DeleteFunc(spans, func(s span) bool {
+		at, revoked := c.revokedAt[leaseOf[s.Label]]
+		return revoked && s.until.After(at)
+	})
+	t.Logf("%d holds, %d of them on a lease already revoked; outcomes: %v", holds, holds-len(spans), outcomes)
+	require.NoError(t, checkHistory(spans))
+	assert.Positive(t, outcomes[etcdlock.ErrUnavailable.Error()]+outcomes[etcdlock.ErrLost.Error()], "the faults hit nobody")
+}
+
+func reportLeases(sightings chan<- sighting) grpc.DialOption {
+	return grpc.WithChainUnaryInterceptor(func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+		txn, _ := req.(*pb.TxnRequest)
+		for _, op := range txn.GetSuccess() {
+			var record struct{ Label string }
+			if put := op.GetRequestPut(); json.Unmarshal(put.GetValue(), &record) == nil {
+				sightings <- sighting{record.Label, put.Lease}
+			}
+		}
+		return invoke(ctx, method, req, reply, cc, opts...)
+	})
+}
+
+func (c *chaos) injectFaults() {
+	upTo := func(d time.Duration) { time.Sleep(time.Duration(c.rng.Int64N(int64(d)))) }
+	bounce := func(member int) {
+		c.cluster.Stop(member)
+		upTo(2 * time.Second)
+		require.NoError(c.t, c.cluster.Restart(member))
+	}
+	cut := func(atLeast time.Duration, lose bool) {
+		cable := c.cables[c.rng.IntN(len(c.cables))]
+		cable.cut()
+		time.Sleep(atLeast)
+		if upTo(time.Second); lose {
+			cable.drop()
+		}
+		cable.mend()
+	}
+	faults := []func(){
+		func() { bounce(max(0, c.cluster.Leader())) },
+		func() { bounce(c.rng.IntN(3)) },
+		func() { cut(0, false) },
+		func() { cut(0, true) },
+		func() { cut(shortTTL+time.Second, c.rng.IntN(2) == 0) },
+		c.revokeOne,
+		c.compactAll,
+	}
+	for began := time.Now(); ; {
+		for _, i := range c.rng.Perm(len(faults)) {
+			before := c.grants.Load()
+			eventually(c.t, "service to resume", func() bool { return c.grants.Load() > before+50 })
+			faults[i]()
+			upTo(500 * time.Millisecond)
+		}
+		if time.Since(began) >= *chaosFor {
+			return
+		}
+	}
+}
+
+// insist repeats a call of the test's own, which may meet an election.
+func (c *chaos) insist(call func(context.Context) error) {
+	eventually(c.t, "etcd", func() bool {
+		ctx, cancel := context.WithTimeout(c.t.Context(), time.Second)
+		defer cancel()
+		return call(ctx) == nil
+	})
+}
+
+func (c *chaos) revokeOne() {
+	c.insist(func(ctx context.Context) error {
+		all, err := c.admin.Leases(ctx)
+		if err != nil || len(all.Leases) == 0 {
+			return errors.Join(err, errors.New("no lease"))
+		}
+		id := all.Leases[c.rng.IntN(len(all.Leases))].ID
+		if _, again := c.revokedAt[int64(id)]; !again {
+			c.revokedAt[int64(id)] = time.Now()
+		}
+		_, err = c.admin.Revoke(ctx, id)
+		return err
+	})
+}
+
+func (c *chaos) compactAll() {
+	c.insist(func(ctx context.Context) error {
+		put, err := c.admin.Put(ctx, "/other", "")
+		if err == nil {
+			_, err = c.admin.Compact(ctx, put.Header.Revision, clientv3.WithCompactPhysical())
+		}
+		return err
+	})
+}
+
+type worker struct {
+	c        *etcdlock.Coordinator
+	cable    *cable
+	name     string
+	rng      *rand.Rand
+	calls    int
+	spans    []span
+	outcomes map[string]int
+}
+
+func (w *worker) call(t *testing.T, grants *atomic.Int64) {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	w.calls++
+	opts := []keylock.Option{
+		keylock.Label(fmt.Sprint(w.name, "/", w.calls)),
+		[]keylock.Option{{}, keylock.Weight(2), keylock.Shared(), keylock.Exclusive()}[w.rng.IntN(4)],
+	}
+	soon := time.Duration(w.rng.IntN(50)) * time.Millisecond
+	switch w.rng.IntN(6) {
+	case 0:
+		opts = append(opts, keylock.NoWait())
+	case 1:
+		opts = append(opts, keylock.Timeout(soon))
+	case 2:
+		defer time.AfterFunc(soon, cancel).Stop()
+	}
+	s := span{Request: keylock.Must(keylock.NewRequest(opts...))}
+	for _, key := range w.rng.Perm(4)[:1+w.rng.IntN(2)] {
+		s.keys = append(s.keys, fmt.Sprint(key))
+	}
+	work := time.Duration(w.rng.IntN(10)) * time.Millisecond
+	err := w.c.DoAll(ctx, s.keys, func(ctx context.Context) error {
+		grants.Add(1)
+		s.token, _ = etcdlock.Token(ctx, s.keys[0])
+		s.from = time.Now()
+		// A holder that is cut off stays until it is told, which is when it could overlap the next.
+		for now := s.from; ctx.Err() == nil; now = time.Now() {
+			if s.until = now; now.Sub(s.from) > work && !w.cable.isCut() {
+				break
+			}
+			time.Sleep(time.Millisecond)
+		}
+		return nil
+	}, opts...)
+	if !s.until.IsZero() {
+		w.spans = append(w.spans, s)
+	}
+	expected := []error{nil, context.Canceled, keylock.ErrBusy, keylock.ErrTimeout, etcdlock.ErrLost, etcdlock.ErrUnavailable}
+	if i := slices.IndexFunc(expected, func(known error) bool { return errors.Is(err, known) }); i >= 0 {
+		w.outcomes[fmt.Sprint(expected[i])]++
+	} else {
+		t.Errorf("unexpected: %v", err)
+	}
+}
+
+func checkTokensAreDistinct(spans []span) error {
+	seen := map[int64]bool{}
+	for _, s := range spans {
+		if seen[s.token] {
+			return fmt.Errorf("token %d was given twice", s.token)
+		}
+		seen[s.token] = true
+	}
+	return nil
+}
+
+func conflict(a, b span) bool {
+	return a.Exclusive || b.Exclusive || a.Shared != b.Shared || a.Weight+b.Weight > chaosPermits
+}
+
+// checkHistory looks for holds that overlap and must not, and for tokens out of line order.
+func checkHistory(spans []span) error {
+	slices.SortFunc(spans, func(a, b span) int { return a.from.Compare(b.from) })
+	live := map[string][]span{}
+	latest := map[string]map[keylock.Request]span{} // the largest token of each key and mode
+	for _, s := range spans {
+		for _, key := range s.keys {
+			live[key] = slices.DeleteFunc(live[key], func(other span) bool { return other.until.Before(s.from) })
+			total := s.Weight
+			for _, other := range live[key] {
+				if total += other.Weight; conflict(s, other) || total > chaosPermits {
+					return fmt.Errorf("key %s: %+v overlaps %+v", key, s, live[key])
+				}
+			}
+			live[key] = append(live[key], s)
+
+			if latest[key] == nil {
+				latest[key] = map[keylock.Request]span{}
+			}
+			for _, earlier := range latest[key] {
+				if conflict(s, earlier) && earlier.token > s.token {
+					return fmt.Errorf("key %s: %+v ran after %+v", key, s, earlier)
+				}
+			}
+			if mode := (keylock.Request{Weight: s.Weight, Shared: s.Shared}); s.token > latest[key][mode].token {
+				latest[key][mode] = s
+			}
+		}
+	}
+	return nil
+}
+
+func TestHistoryCheckFindsFaults(t *testing.T) {
+	hold := func(weight int, token, from, until int64) span {
+		return span{keylock.Request{Weight: weight}, []string{"k"}, token, time.Unix(from, 0), time.Unix(until, 0)}
+	}
+	require.NoError(t, checkHistory([]span{hold(2, 1, 0, 5), hold(1, 2, 1, 5), hold(2, 3, 6, 7)}))
+	require.ErrorContains(t, checkHistory([]span{hold(2, 1, 0, 5), hold(1, 2, 1, 5), hold(1, 3, 2, 7)}), "overlaps")
+	require.ErrorContains(t, checkHistory([]span{hold(2, 2, 0, 1), hold(2, 1, 2, 3)}), "ran after")
+}

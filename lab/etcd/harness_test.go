@@ -1,0 +1,221 @@
+// Package etcd tests etcdlock against real etcd.
+package etcd
+
+import (
+	"context"
+	"crypto/rand"
+	"flag"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/embed"
+	"go.uber.org/goleak"
+	"google.golang.org/grpc"
+
+	"github.com/keylock/keylock"
+	"github.com/keylock/keylock/etcdlock"
+	"github.com/keylock/keylock/lab/internal/embedded"
+)
+
+var endpoint = flag.String("endpoint", "", "use the etcd at this address, which the tests write to and compact, wherever they need no server of their own")
+
+const (
+	patience = 30 * time.Second // for what should happen at once
+	longTTL  = 5 * time.Minute  // so that nothing is put right by a lease running out
+	shortTTL = 3 * time.Second
+)
+
+// children are the programs that a test can run in a process of their own.
+var children = map[string]func(){}
+
+func TestMain(m *testing.M) {
+	if child := children[os.Getenv("KEYLOCK_TEST_CHILD")]; child != nil {
+		child()
+		return
+	}
+	goleak.VerifyTestMain(m)
+}
+
+// A site is an etcd, a prefix in it, and a client that no fault touches.
+type site struct {
+	t         *testing.T
+	cluster   *embedded.Cluster // nil with -endpoint
+	endpoints []string
+	prefix    string
+	admin     *clientv3.Client
+}
+
+func newSite(t *testing.T) *site {
+	if *endpoint == "" {
+		return ownSite(t, 1)
+	}
+	s := &site{t: t, endpoints: []string{*endpoint}, prefix: "/keylock-test/" + rand.Text()}
+	s.admin = s.client(s.endpoints)
+	return s
+}
+
+func ownSite(t *testing.T, members int, adjust ...func(*embed.Config)) *site {
+	cluster, err := embedded.Start(members, adjust...)
+	require.NoError(t, err)
+	t.Cleanup(cluster.Close)
+	s := &site{t: t, cluster: cluster, endpoints: cluster.Endpoints, prefix: "/test"}
+	s.admin = s.client(s.endpoints)
+	return s
+}
+
+func (s *site) client(endpoints []string, opts ...grpc.DialOption) *clientv3.Client {
+	return s.clientWith(embedded.ClientConfig(endpoints, opts...))
+}
+
+func (s *site) clientWith(cfg clientv3.Config) *clientv3.Client {
+	client, err := clientv3.New(cfg)
+	require.NoError(s.t, err)
+	s.t.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+// process returns a coordinator with a client of its own.
+func (s *site) process(cfg etcdlock.Config, opts ...grpc.DialOption) *etcdlock.Coordinator {
+	return s.processOn(s.client(s.endpoints, opts...), cfg)
+}
+
+func (s *site) processOn(client *clientv3.Client, cfg etcdlock.Config) *etcdlock.Coordinator {
+	if cfg.Prefix == "" {
+		cfg.Prefix = s.prefix
+	}
+	if cfg.TTL == 0 {
+		cfg.TTL = longTTL
+	}
+	c, err := etcdlock.New(client, cfg)
+	require.NoError(s.t, err)
+	s.t.Cleanup(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), patience)
+		defer cancel()
+		assert.NoError(s.t, c.Close(ctx), "something was still held")
+		stats := c.Stats()
+		assert.Equal(s.t, []int{0, 0, 0}, []int{stats.Keys, stats.Holders, stats.Waiters})
+	})
+	return c
+}
+
+func (s *site) get(path string, opts ...clientv3.OpOption) *clientv3.GetResponse {
+	s.t.Helper()
+	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
+	defer cancel()
+	got, err := s.admin.Get(ctx, s.prefix+path, append(opts, clientv3.WithPrefix())...)
+	require.NoError(s.t, err)
+	return got
+}
+
+func (s *site) awaitRecords(n int) {
+	s.t.Helper()
+	eventually(s.t, "the number of records", func() bool { return s.get("/#/q/", clientv3.WithCountOnly()).Count == int64(n) })
+}
+
+// recordOf finds the record of the process with that Name.
+func (s *site) recordOf(name string) (path string, lease clientv3.LeaseID) {
+	s.t.Helper()
+	for _, kv := range s.get("/#/q/").Kvs {
+		if strings.Contains(string(kv.Value), `"name":"`+name+`"`) {
+			return string(kv.Key), clientv3.LeaseID(kv.Lease)
+		}
+	}
+	require.FailNow(s.t, "no record of "+name)
+	return "", 0
+}
+
+func (s *site) revoke(name string) {
+	s.t.Helper()
+	_, lease := s.recordOf(name)
+	keylock.Must(s.admin.Revoke(s.t.Context(), lease))
+}
+
+func (s *site) compact() {
+	revision := keylock.Must(s.admin.Put(s.t.Context(), s.prefix+"-other", "")).Header.Revision
+	keylock.Must(s.admin.Compact(s.t.Context(), revision, clientv3.WithCompactPhysical()))
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for giveUp := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
+		require.True(t, time.Now().Before(giveUp), "gave up waiting for %s", what)
+	}
+}
+
+func receive[T any](t *testing.T, ch <-chan T) T {
+	t.Helper()
+	select {
+	case v := <-ch:
+		return v
+	case <-time.After(patience):
+		require.FailNow(t, "nothing came")
+		panic("unreachable")
+	}
+}
+
+func nothing(context.Context) error { return nil }
+
+func lock(t *testing.T, c *etcdlock.Coordinator, key string, opts ...keylock.Option) etcdlock.Hold {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	hold, err := c.Lock(ctx, key, opts...)
+	require.NoError(t, err)
+	return hold
+}
+
+func requireBusy(t *testing.T, c *etcdlock.Coordinator, key string) {
+	t.Helper()
+	_, err := c.TryLock(t.Context(), key)
+	require.ErrorIs(t, err, keylock.ErrBusy)
+}
+
+func requireLost(t *testing.T, hold etcdlock.Hold) {
+	t.Helper()
+	receive(t, hold.Context().Done())
+	require.Equal(t, etcdlock.ErrLost, context.Cause(hold.Context()))
+}
+
+// A pending is a call of Lock in the background.
+type pending struct {
+	t      *testing.T
+	cancel context.CancelFunc
+	hold   etcdlock.Hold
+	result chan error
+}
+
+func start(t *testing.T, c *etcdlock.Coordinator, key string, opts ...keylock.Option) *pending {
+	ctx, cancel := context.WithCancel(t.Context())
+	p := &pending{t: t, cancel: cancel, result: make(chan error, 1)}
+	go func() {
+		var err error
+		p.hold, err = c.Lock(ctx, key, opts...)
+		p.result <- err
+	}()
+	return p
+}
+
+// queue returns once the call stands in line.
+func queue(t *testing.T, c *etcdlock.Coordinator, key string, opts ...keylock.Option) *pending {
+	t.Helper()
+	before := c.Stats().Contended
+	p := start(t, c, key, opts...)
+	eventually(t, "a waiter", func() bool { return c.Stats().Contended > before })
+	return p
+}
+
+func (p *pending) granted() etcdlock.Hold {
+	p.t.Helper()
+	require.NoError(p.t, receive(p.t, p.result))
+	return p.hold
+}
+
+func (p *pending) failed(want error) {
+	p.t.Helper()
+	require.ErrorIs(p.t, receive(p.t, p.result), want)
+}
