@@ -205,7 +205,7 @@ func TestTimeoutOutlivesAnEarlierOneThatLeft(t *testing.T) {
 		defer early.granted().Release()
 		time.Sleep(time.Minute - 1)
 		late.waits()
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		late.failed(keylock.ErrTimeout)
 	})
 }

@@ -69,11 +69,11 @@ const tiles = [
   { id: "in-use", name: "Keys in use", read: gauge("keys") },
   { id: "holders", name: "Holders", read: gauge("holders") },
   { id: "waiters", name: "Waiters", tone: "wait", read: gauge("waiters") },
-  { id: "wait", name: "Wait time, p50 / p99", tone: "wait", read: times("wait_time"), format: duration },
-  { id: "grants", name: "Grants per second", read: perSecond("granted") },
-  { id: "timeouts", name: "Timeouts per second", tone: "bad", read: perSecond("timed_out") },
-  { id: "rejections", name: "Rejections per second", tone: "bad", read: perSecond("rejected") },
-  { id: "hold", name: "Hold time, p50 / p99", read: times("hold_time"), format: duration },
+  { id: "wait", name: "Wait, p50 / p99", tone: "wait", read: times("wait_time"), format: duration },
+  { id: "grants", name: "Grants / s", read: perSecond("granted") },
+  { id: "timeouts", name: "Timeouts / s", tone: "bad", read: perSecond("timed_out") },
+  { id: "rejections", name: "Rejections / s", tone: "bad", read: perSecond("rejected") },
+  { id: "hold", name: "Hold, p50 / p99", read: times("hold_time"), format: duration },
 ];
 
 function record(answer) {
@@ -114,7 +114,8 @@ function drawTiles() {
     const values = samples.at(-1).points[i];
     const figure = el("p", "", values[0] === null ? "–" : values.map(format).join(" / "));
     figure.id = id;
-    return el("div", `tile ${tone}`, el("h2", "", name), figure, chart(i));
+    const flat = samples.every((s) => !s.points[i].some(Boolean));
+    return el("div", `tile ${flat ? "flat" : tone}`, el("h2", "", name), figure, chart(i));
   }));
 }
 
@@ -134,9 +135,9 @@ function ticketList(k, kind, heading, tickets, total, query) {
       el("span", "age", duration(t.age_seconds))));
   }
   const rest = el("p", "quiet");
-  if (total > list.children.length) rest.append(`${count(total - list.children.length)} more not shown `);
+  if (total > list.children.length) rest.append(`${count(total - list.children.length)} more not shown. `);
   if (tickets.length > FOLDED) {
-    const toggle = el("button", "", open ? "show fewer" : `show ${tickets.length}`);
+    const toggle = el("button", "", open ? "Show fewer" : "Show more");
     toggle.dataset.fold = id;
     toggle.setAttribute("aria-expanded", open);
     rest.append(toggle);

@@ -46,7 +46,7 @@ func (b *bank) transfer(ctx context.Context, t transfer) error {
 	// DoAll takes both accounts, and cannot deadlock with a transfer the other way.
 	return b.locks.DoAll(ctx, []string{t.From, t.To}, func(context.Context) error {
 		return b.move(t)
-	}, keylock.Timeout(b.timeout), keylock.Label(fmt.Sprintf("%d from %s to %s", t.Amount, t.From, t.To)))
+	}, keylock.Timeout(b.timeout), keylock.Label(fmt.Sprintf("move %d from %s to %s", t.Amount, t.From, t.To)))
 }
 
 // move is correct only while both accounts are held.
