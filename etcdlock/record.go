@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"strconv"
+	"strings"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -77,8 +79,9 @@ type storedClaim struct {
 	Permits int    `json:"permits"`
 }
 
-func encode(req keylock.Request, claims []claim, name string, index int) string {
-	s := storedRecord{Version: formatVersion, Index: index, Mode: "weighted", Weight: req.Weight, Name: name, Label: req.Label}
+// encode gives the index 0, so that it can run on the caller, before the batch is known.
+func encode(req keylock.Request, claims []claim, name string) string {
+	s := storedRecord{Version: formatVersion, Mode: "weighted", Weight: req.Weight, Name: name, Label: req.Label}
 	if req.Shared {
 		s.Mode = "shared"
 	} else if req.Exclusive {
@@ -90,11 +93,21 @@ func encode(req keylock.Request, claims []claim, name string, index int) string 
 	return string(keylock.Must(json.Marshal(s))) // strings and ints always marshal
 }
 
-func decode(kv *mvccpb.KeyValue) *record {
-	r := &record{
+// withIndex sets the index of an encoded record, whose field comes before any of the user's text.
+func withIndex(value string, index int) string {
+	return strings.Replace(value, `"index":0`, `"index":`+strconv.Itoa(index), 1)
+}
+
+// newRecord has all that is known without reading the value.
+func newRecord(kv *mvccpb.KeyValue) *record {
+	return &record{
 		path: string(kv.Key), lease: clientv3.LeaseID(kv.Lease),
 		created: kv.CreateRevision, changed: kv.ModRevision, token: kv.CreateRevision * tokensPerRevision,
 	}
+}
+
+func decode(kv *mvccpb.KeyValue) *record {
+	r := newRecord(kv)
 	if err := r.parse(kv.Value); err != nil {
 		r.claims, r.unreadable = nil, fmt.Errorf("etcdlock: cannot read the record at etcd key %q: %w", r.path, err)
 	}

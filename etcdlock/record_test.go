@@ -38,7 +38,7 @@ func TestFormatVersion1(t *testing.T) {
 			keylock.Request{Exclusive: true}, []claim{{"k", 1}}, 1, 1281,
 		},
 	} {
-		assert.Equal(t, golden.value, encode(golden.req, golden.claims, "web:7", golden.index))
+		assert.Equal(t, golden.value, withIndex(encode(golden.req, golden.claims, "web:7"), golden.index))
 		r := stored(golden.value)
 		require.NoError(t, r.unreadable)
 		assert.Equal(t, []any{golden.req, golden.claims, "web:7", golden.token}, []any{r.Request, r.claims, r.name, r.token})

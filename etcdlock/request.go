@@ -40,6 +40,8 @@ type request struct {
 	id        uint64
 	stage     stage
 	path      string      // its etcd key, once sent
+	value     string      // its record, encoded
+	index     int         // among the puts of its batch
 	putAt     int64       // a revision at which its record existed, once etcd has said so
 	record    *record     // once seen
 	heldSince []time.Time // by claim; zero while awaited
@@ -93,6 +95,7 @@ func (o *owner) newRequest(ctx context.Context, w wish) (*request, error) {
 		ctx = context.WithoutCancel(ctx)
 	}
 	r.Label, r.heldSince = strings.Clone(r.Label), make([]time.Time, len(r.claims))
+	r.value = encode(r.Request, r.claims, o.cfg.Name)
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
 	return r, nil
 }

@@ -9,8 +9,11 @@ import (
 	"sync"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc/metadata"
+
+	"github.com/keylock/keylock"
 )
 
 // follow starts the helper that keeps the view up to date, unless it is running.
@@ -116,20 +119,36 @@ func (o *owner) relay(events []*clientv3.Event, seen *progress) {
 	if len(events) == 0 {
 		return
 	}
-	changes := make([]change, len(events))
-	for i, e := range events {
-		changes[i].path = string(e.Kv.Key)
+	for _, e := range events {
 		if e.Type == clientv3.EventTypeDelete {
 			seen.records--
-			continue
-		}
-		if changes[i].record = decode(e.Kv); e.IsCreate() {
+		} else if e.IsCreate() {
 			seen.records++
 		}
 	}
 	revision := events[len(events)-1].Kv.ModRevision
 	seen.revision = revision
-	o.post(func() { o.apply(changes, revision) })
+	o.post(func() {
+		changes := make([]change, len(events))
+		for i, e := range events {
+			if changes[i].path = string(e.Kv.Key); e.Type != clientv3.EventTypeDelete {
+				changes[i].record = o.recordOf(e.Kv)
+			}
+		}
+		o.apply(changes, revision)
+	})
+}
+
+// recordOf is decode, but spares itself reading back what this process has just written.
+func (o *owner) recordOf(kv *mvccpb.KeyValue) *record {
+	r := o.requests[string(kv.Key)]
+	if r == nil || kv.Version != 1 || string(kv.Value) != r.value {
+		return decode(kv)
+	}
+	own := newRecord(kv)
+	own.Request = keylock.Request{Weight: r.Weight, Shared: r.Shared, Exclusive: r.Exclusive, Label: r.Label}
+	own.name, own.claims, own.token = o.cfg.Name, r.claims, own.token+int64(r.index)
+	return own
 }
 
 // probe asks whether a silent watch has missed anything. One can hang on a dead

@@ -68,9 +68,9 @@ func (o *owner) addPuts(b *batch) {
 		o.unsent[0], o.unsent = nil, o.unsent[1:]
 		r.stage, r.lease, r.path = sent, o.lease, recordPath(o.cfg.Prefix, o.lease.id, r.id)
 		o.requests[r.path] = r
-		value := encode(r.Request, r.claims, o.cfg.Name, len(b.puts))
-		b.puts, b.ops = append(b.puts, r), append(b.ops, clientv3.OpPut(r.path, value, onLease))
-		size += len(value)
+		r.index, r.value = len(b.puts), withIndex(r.value, len(b.puts))
+		b.puts, b.ops = append(b.puts, r), append(b.ops, clientv3.OpPut(r.path, r.value, onLease))
+		size += len(r.value)
 	}
 	if len(b.puts) > 0 {
 		o.batches++
