@@ -11,6 +11,11 @@ import (
 const (
 	maxShards       = 1024
 	defaultIdleKeys = 128
+
+	// More owners than threads pays, because fewer keys then wait for an owner that
+	// is runnable but not running. docs/performance.md has the figures.
+	shardsPerProc    = 8
+	maxDefaultShards = 64
 )
 
 // Config sets up a [Coordinator]. The zero Config gives one holder per key and
@@ -21,7 +26,8 @@ const (
 // for concurrent use. If one panics, only that caller sees it.
 type Config[K comparable] struct {
 	// Shards is the number of owner goroutines, at most 1024 at present. It
-	// affects speed only. 0 picks a number from GOMAXPROCS.
+	// affects speed only. 0 picks a number from GOMAXPROCS: at present 8 times that,
+	// and at most 64.
 	Shards int
 
 	// Permits is how many permits each key has. 0 means 1.
@@ -81,7 +87,7 @@ func (cfg *Config[K]) owners() int {
 	if cfg.DetectDeadlocks {
 		return 1
 	}
-	return cmp.Or(cfg.Shards, min(runtime.GOMAXPROCS(0), maxShards))
+	return cmp.Or(cfg.Shards, min(shardsPerProc*runtime.GOMAXPROCS(0), maxDefaultShards))
 }
 
 // idleShare is how many idle entries owner i of n keeps. The shares add up to the limit.
