@@ -29,6 +29,7 @@ type request struct {
 	owner   *owner
 	claims  []claim
 	indexes []int // of each claim among the caller's keys; nil for a call for one key
+	encoded string
 	began   time.Time
 	ctx     context.Context // the hold's
 	cancel  context.CancelCauseFunc
@@ -40,7 +41,7 @@ type request struct {
 	id        uint64
 	stage     stage
 	path      string      // its etcd key, once sent
-	value     string      // its record, encoded
+	value     string      // and what was written there
 	index     int         // among the puts of its batch
 	putAt     int64       // a revision at which its record existed, once etcd has said so
 	record    *record     // once seen
@@ -95,7 +96,7 @@ func (o *owner) newRequest(ctx context.Context, w wish) (*request, error) {
 		ctx = context.WithoutCancel(ctx)
 	}
 	r.Label, r.heldSince = strings.Clone(r.Label), make([]time.Time, len(r.claims))
-	r.value = encode(r.Request, r.claims, o.cfg.Name)
+	r.encoded = encode(r.Request, r.claims, o.cfg.Name)
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
 	return r, nil
 }

@@ -3,6 +3,7 @@ package etcdlock
 import (
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -68,7 +69,7 @@ func (o *owner) addPuts(b *batch) {
 		o.unsent[0], o.unsent = nil, o.unsent[1:]
 		r.stage, r.lease, r.path = sent, o.lease, recordPath(o.cfg.Prefix, o.lease.id, r.id)
 		o.requests[r.path] = r
-		r.index, r.value = len(b.puts), withIndex(r.value, len(b.puts))
+		r.index, r.value = len(b.puts), withIndex(r.encoded, len(b.puts))
 		b.puts, b.ops = append(b.puts, r), append(b.ops, clientv3.OpPut(r.path, r.value, onLease))
 		size += len(r.value)
 	}
@@ -109,8 +110,6 @@ func (o *owner) send(b *batch) {
 	})
 }
 
-var errCounterChanged = errors.New("the lease was revoked or ran out, or its counter was deleted or changed")
-
 func (o *owner) answered(b *batch, answer *clientv3.TxnResponse) {
 	o.contact = o.now
 	if b.lease == nil {
@@ -120,8 +119,7 @@ func (o *owner) answered(b *batch, answer *clientv3.TxnResponse) {
 	if !answer.Succeeded {
 		counter := answer.Responses[0].GetResponseRange().Kvs
 		if len(counter) == 0 || counter[0].Version != b.lease.counter+1 {
-			o.lose(b.lease, errCounterChanged)
-			o.abandon(b)
+			o.leaseIsGone(b)
 			return
 		}
 		if string(counter[0].Value) != b.id { // a refused batch was applied after all
@@ -156,7 +154,8 @@ func (o *owner) refused(b *batch, refusal error) {
 		return
 	}
 	if errors.Is(refusal, rpctypes.ErrLeaseNotFound) {
-		o.lose(b.lease, errVanished)
+		o.leaseIsGone(b)
+		return
 	}
 	// etcd can report a full quota after applying a batch. Requests already seen go
 	// on, and the records of the others are deleted when they show.
@@ -165,6 +164,19 @@ func (o *owner) refused(b *batch, refusal error) {
 			o.end(r, refusal)
 		}
 	}
+	o.abandon(b)
+}
+
+// leaseIsGone sends b's requests again on a new lease. A process with no records
+// learns of a revoke only here, and its callers had no place to lose.
+func (o *owner) leaseIsGone(b *batch) {
+	again := slices.DeleteFunc(b.puts, func(r *request) bool { return r.stage != sent })
+	for _, r := range again {
+		delete(o.requests, r.path)
+		r.stage, o.unwanted[r.path] = unsent, true
+	}
+	o.unsent = append(again, o.unsent...)
+	o.lose(b.lease, errVanished)
 	o.abandon(b)
 }
 

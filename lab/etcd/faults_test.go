@@ -113,8 +113,17 @@ func TestIdleLeaseIsReplacedOnceRevoked(t *testing.T) {
 	hold.Release()
 	s.awaitRecords(0)
 	keylock.Must(s.admin.Revoke(t.Context(), lease))
-	require.ErrorIs(t, c.Do(t.Context(), "k", nothing), etcdlock.ErrUnavailable)
-	lock(t, c, "k").Release()
+	lock(t, c, "k", keylock.NoWait()).Release()
+}
+
+func TestLeaseRevokedBeforeItsFirstRecordIsReplaced(t *testing.T) {
+	s := ownSite(t, 1)
+	tricks := make(chan trick, 1)
+	tricks <- func(commit func() error) error {
+		keylock.Must(s.admin.Revoke(t.Context(), keylock.Must(s.admin.Leases(t.Context())).Leases[0].ID))
+		return commit()
+	}
+	lock(t, s.process(config{}, onTxn(tricks)), "k").Release()
 }
 
 func TestWaiterSurvivesCompaction(t *testing.T) {
