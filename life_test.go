@@ -89,3 +89,17 @@ func TestShutdownClosesWhenItsContextEnds(t *testing.T) {
 		again.failed(nil)
 	})
 }
+
+// lateValue runs a func on Value, which the detector asks for after the caller's own checks.
+type lateValue struct {
+	context.Context
+	run func()
+}
+
+func (c lateValue) Value(any) any { c.run(); return nil }
+
+func TestRequestThatCrossesCloseIsRefused(t *testing.T) {
+	inBubble(t, detecting, func(t *testing.T, c *coordinator) {
+		require.ErrorIs(t, c.Do(lateValue{t.Context(), c.Close}, "k", nothing), keylock.ErrClosed)
+	})
+}
