@@ -95,10 +95,17 @@ func (d *deadlines[K]) add(t *ticket[K]) {
 }
 
 func (d *deadlines[K]) remove(t *ticket[K]) {
-	if at := t.deadline(); at != never {
-		d.tree.Delete(deadline[K]{at: at, id: t.id})
-		d.count--
+	at := t.deadline()
+	if at == never {
+		return
 	}
+	// Waiters with equal timeouts leave in deadline order, which needs no search.
+	if first, _ := d.tree.Min(); first.ticket == t {
+		d.tree.DeleteMin()
+	} else {
+		d.tree.Delete(deadline[K]{at: at, id: t.id})
+	}
+	d.count--
 }
 
 // due returns the first waiter whose deadline has passed, or nil.
