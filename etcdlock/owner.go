@@ -75,8 +75,10 @@ func newOwner(client *clientv3.Client, cfg Config) *owner {
 }
 
 // run serves all queued messages before it acts, so that a release and the next
-// request share a transaction.
+// request share a transaction. It stays while the watch runs, because a new
+// goroutine would grow its stack again for every event.
 func (o *owner) run() {
+	served := 0
 	for {
 		message := o.mailbox.Receive()
 		queued := o.mailbox.Queued()
@@ -87,9 +89,14 @@ func (o *owner) run() {
 			o.mailbox.Receive()()
 		}
 		o.proceed()
-		if o.mailbox.Settle(1 + queued) {
+		served += 1 + queued
+		if o.following && o.ctx.Err() == nil {
+			continue
+		}
+		if o.mailbox.Settle(served) {
 			return
 		}
+		served = 0
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"path"
 	"strconv"
 	"strings"
 
@@ -29,6 +30,15 @@ func recordsPath(prefix string) string { return prefix + "/#/q/" }
 func recordPath(prefix string, lease clientv3.LeaseID, seq uint64) string {
 	return fmt.Sprintf("%s%016x/%016x", recordsPath(prefix), lease, seq)
 }
+
+// areConsecutive reports whether a and b are record paths with no other between them.
+func areConsecutive(a, b string) bool {
+	lease, digits := path.Split(a)
+	seq, err := strconv.ParseUint(digits, 16, 64)
+	return err == nil && a == numbered(lease, seq) && b == numbered(lease, seq+1)
+}
+
+func numbered(dir string, seq uint64) string { return fmt.Sprintf("%s%016x", dir, seq) }
 
 func counterPath(prefix string, lease clientv3.LeaseID) string {
 	return fmt.Sprintf("%s/#/c/%016x", prefix, lease)

@@ -21,6 +21,7 @@ import (
 type writer struct {
 	unwanted     map[string]bool // paths to delete
 	batch        *batch          // in flight
+	outbox       chan<- *batch   // has room for it
 	batches      uint64
 	deletesAlone bool // the last batch was refused; a full quota refuses any that puts
 }
@@ -47,13 +48,15 @@ func (o *owner) write() {
 	}
 	b := new(batch)
 	for path := range o.unwanted {
-		if len(b.ops) == maxBatchOps {
+		if len(b.deletes) == maxBatchOps {
 			break
 		}
 		delete(o.unwanted, path)
-		b.deletes, b.ops = append(b.deletes, path), append(b.ops, clientv3.OpDelete(path))
+		b.deletes = append(b.deletes, path)
 	}
-	if o.lease != nil && o.caughtUp && (!o.deletesAlone || len(b.ops) == 0) {
+	b.ops = deleteOps(b.deletes)
+	hasRoom := len(b.deletes) < maxBatchOps && (!o.deletesAlone || len(b.deletes) == 0)
+	if hasRoom && len(o.unsent) > 0 && o.lease != nil && o.caughtUp {
 		o.addPuts(b)
 	}
 	if len(b.ops) > 0 {
@@ -62,8 +65,29 @@ func (o *owner) write() {
 	}
 }
 
+// deleteOps sorts paths, and deletes each run of consecutive records with one
+// operation, which costs etcd less and leaves room for more puts.
+func deleteOps(paths []string) []clientv3.Op {
+	slices.Sort(paths)
+	var ops []clientv3.Op
+	for len(paths) > 0 {
+		n := 1
+		for n < len(paths) && areConsecutive(paths[n-1], paths[n]) {
+			n++
+		}
+		if n == 1 {
+			ops = append(ops, clientv3.OpDelete(paths[0]))
+		} else {
+			ops = append(ops, clientv3.OpDelete(paths[0], clientv3.WithRange(paths[n-1]+"\x00")))
+		}
+		paths = paths[n:]
+	}
+	return ops
+}
+
 func (o *owner) addPuts(b *batch) {
 	onLease := clientv3.WithLease(o.lease.id)
+	b.ops = slices.Grow(b.ops, min(len(o.unsent), maxBatchOps)+1) // an Op is large
 	for size := 0; len(o.unsent) > 0 && len(b.ops) < maxBatchOps && size < maxBatchBytes; {
 		r := o.unsent[0]
 		o.unsent[0], o.unsent = nil, o.unsent[1:]
@@ -73,40 +97,58 @@ func (o *owner) addPuts(b *batch) {
 		b.puts, b.ops = append(b.puts, r), append(b.ops, clientv3.OpPut(r.path, r.value, onLease))
 		size += len(r.value)
 	}
-	if len(b.puts) > 0 {
-		o.batches++
-		b.lease, b.id = o.lease, strconv.FormatUint(o.batches, 10)
-		b.ops = append(b.ops, clientv3.OpPut(counterPath(o.cfg.Prefix, o.lease.id), b.id, onLease))
-	}
+	o.batches++
+	b.lease, b.id = o.lease, strconv.FormatUint(o.batches, 10)
+	b.ops = append(b.ops, clientv3.OpPut(counterPath(o.cfg.Prefix, o.lease.id), b.id, onLease))
 }
 
 func (o *owner) send(b *batch) {
+	if o.outbox == nil {
+		outbox := make(chan *batch, 1)
+		o.outbox = outbox
+		o.helpers.Go(func() { o.commitAll(outbox) })
+	}
 	o.batch = b
+	o.outbox <- b
+}
+
+// commitAll is a helper. It serves every batch, so that its stack grows to gRPC's depth only once.
+func (o *owner) commitAll(outbox <-chan *batch) {
+	for {
+		select {
+		case b := <-outbox:
+			o.commit(b)
+		case <-o.ctx.Done():
+			return
+		}
+	}
+}
+
+func (o *owner) commit(b *batch) {
 	ctx, cancel := context.WithTimeout(o.ctx, o.cfg.patience())
+	defer cancel()
 	txn := o.client.Txn(ctx)
 	if b.lease != nil {
+		// The counter changes only while no batch is in flight.
 		counter := counterPath(o.cfg.Prefix, b.lease.id)
 		txn = txn.If(clientv3.Compare(clientv3.Version(counter), "=", b.lease.counter)).Then(b.ops...).Else(clientv3.OpGet(counter))
 	} else {
 		txn = txn.Then(b.ops...)
 	}
-	o.helpers.Go(func() {
-		defer cancel()
-		answer, err := txn.Commit()
-		refusal := o.refusal(err, "write records")
-		if err != nil && refusal == nil {
-			pause(o.ctx, retryPause)
+	answer, err := txn.Commit()
+	refusal := o.refusal(err, "write records")
+	if err != nil && refusal == nil {
+		pause(o.ctx, retryPause)
+	}
+	o.post(func() {
+		switch o.batch = nil; {
+		case err == nil:
+			o.answered(b, answer)
+		case refusal != nil:
+			o.refused(b, refusal)
+		default:
+			o.resend(b)
 		}
-		o.post(func() {
-			switch o.batch = nil; {
-			case err == nil:
-				o.answered(b, answer)
-			case refusal != nil:
-				o.refused(b, refusal)
-			default:
-				o.resend(b)
-			}
-		})
 	})
 }
 

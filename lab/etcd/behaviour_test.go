@@ -93,6 +93,40 @@ func TestOneTransactionGivesTokensInOrder(t *testing.T) {
 	assert.Equal(t, first.Token()+1, second.Token())
 }
 
+// The releases pile up behind one transaction, and are more than the next can carry.
+func TestBatchedReleasesGoFirstAndSpareTheHoldsBetweenThem(t *testing.T) {
+	s := newSite(t)
+	tricks, entered, proceed := make(chan trick, 1), make(chan struct{}), make(chan struct{})
+	c := s.process(config{}, onTxn(tricks))
+	var kept, released []etcdlock.Hold
+	for i := range 100 {
+		kept = append(kept, lock(t, c, fmt.Sprint("kept", i)))
+		for range 1 + i%3 {
+			released = append(released, lock(t, c, "k", keylock.Shared()))
+		}
+	}
+	tricks <- func(commit func() error) error { close(entered); <-proceed; return commit() }
+	released[0].Release()
+	receive(t, entered)
+	for _, hold := range released {
+		hold.Release()
+	}
+	ctx, tried := &noticed{t.Context(), make(chan struct{}, 1)}, make(chan error, 1)
+	go func() {
+		hold, err := c.TryLock(ctx, "k")
+		hold.Release()
+		tried <- err
+	}()
+	receive(t, ctx.asked)
+	close(proceed)
+	require.NoError(t, receive(t, tried))
+	s.awaitRecords(len(kept))
+	for _, hold := range kept {
+		assert.NoError(t, context.Cause(hold.Context()))
+		hold.Release()
+	}
+}
+
 type noticed struct {
 	context.Context
 	asked chan struct{}
