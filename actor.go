@@ -10,11 +10,11 @@ import (
 const mailboxSize = 64
 
 // An owner holds all state of one shard. Other goroutines use only its mailbox,
-// its life and its pool of calls; the rest belongs to whichever goroutine is in run.
+// its life and the pool of calls; the rest belongs to whichever goroutine is in run.
 type owner[K comparable] struct {
 	mailbox mailbox.Mailbox[message[K]]
 	life    *life
-	calls   sync.Pool // of *call[K]
+	calls   *sync.Pool // of *call[K]; one for all owners, since a goroutine moves between them
 
 	now        time.Duration // since life.epoch; read once for each batch of messages
 	maxWaiters int
@@ -44,8 +44,8 @@ const (
 	opWake               // the timer fired; not answered
 )
 
-func newOwner[K comparable](life *life, maxWaiters, maxIdle int) *owner[K] {
-	o := &owner[K]{life: life, maxWaiters: maxWaiters}
+func newOwner[K comparable](life *life, calls *sync.Pool, maxWaiters, maxIdle int) *owner[K] {
+	o := &owner[K]{life: life, calls: calls, maxWaiters: maxWaiters}
 	o.keys.init(maxIdle)
 	o.deadlines.wake = func() { o.mailbox.Send(message[K]{op: opWake}) }
 	o.mailbox.Init(mailboxSize, o.run)

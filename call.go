@@ -54,9 +54,9 @@ type call[K comparable] struct {
 func (o *owner[K]) newCall() *call[K] {
 	c, ok := o.calls.Get().(*call[K])
 	if !ok {
-		c = &call[K]{owner: o, answers: make(chan verdict, 2)}
+		c = &call[K]{answers: make(chan verdict, 2)}
 	}
-	c.verdict = waiting
+	c.owner, c.verdict = o, waiting
 	return c
 }
 

@@ -163,7 +163,8 @@ func (c *Coordinator[K]) makeOwners() {
 	c.life = &life{epoch: time.Now()}
 	c.forwarder = newForwarder[K]()
 	c.owners = make([]*owner[K], c.cfg.owners())
+	calls := new(sync.Pool)
 	for i := range c.owners {
-		c.owners[i] = newOwner[K](c.life, c.cfg.MaxWaiters, c.cfg.idleShare(i, len(c.owners)))
+		c.owners[i] = newOwner[K](c.life, calls, c.cfg.MaxWaiters, c.cfg.idleShare(i, len(c.owners)))
 	}
 }
