@@ -37,8 +37,9 @@ func (s *store) close() {
 func etcdTable(s *store) *table {
 	t := &table{
 		name: "On etcd",
-		note: "Time per call, on one embedded member with fsync off. In brackets is concurrency.Mutex's time over etcdlock's, " +
-			"which is etcdlock's throughput as a multiple.",
+		note: "Time per call, on one embedded member with fsync off, in runs five times as long. " +
+			"In brackets is concurrency.Mutex's time over etcdlock's, which is etcdlock's throughput as a multiple.",
+		stretch: 5, // a call can take milliseconds
 	}
 	for _, c := range []struct {
 		name             string

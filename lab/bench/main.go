@@ -71,7 +71,7 @@ func run(p plan, out io.Writer, svgPath string) error {
 	for _, t := range tables(&etcd, p.million) {
 		t.narrow(p)
 		for _, r := range t.rows {
-			r.measure(p)
+			r.measure(p.rounds, p.duration*time.Duration(max(1, t.stretch)))
 		}
 		etcd.close() // so that it disturbs no later table
 		t.print(out)

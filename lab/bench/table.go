@@ -15,6 +15,7 @@ import (
 type table struct {
 	name, note string
 	rows       []*row
+	stretch    int // its runs last this many times -time; 0 means 1
 }
 
 // A row is one scenario. Its first cell is compared with the others.
@@ -50,13 +51,13 @@ func (t *table) narrow(p plan) {
 	})
 }
 
-func (r *row) measure(p plan) {
+func (r *row) measure(rounds int, d time.Duration) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(cmp.Or(r.procs, 2)))
-	for round := range p.rounds {
+	for round := range rounds {
 		for i := range r.cells {
 			c := r.cells[(i+round)%len(r.cells)]
 			runtime.GC()
-			c.samples = append(c.samples, c.run(p.duration))
+			c.samples = append(c.samples, c.run(d))
 		}
 	}
 }
