@@ -67,11 +67,9 @@ func (c *call[K]) recycle() {
 	c.owner.calls.Put(c)
 }
 
-// setRequest folds opts into c and checks them against its permits.
-func (c *call[K]) setRequest(opts []Option, noWait bool) error {
-	switch err := c.req.fold(opts, noWait); {
-	case err != nil:
-		return err
+// checkPermits says why c's request could never be granted, or returns nil.
+func (c *call[K]) checkPermits() error {
+	switch {
 	case c.permits < 1:
 		return fmt.Errorf("%w: PermitsFor returned %d, want 1 or more", ErrInvalid, c.permits)
 	case c.req.Weight > c.permits:

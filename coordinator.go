@@ -114,7 +114,10 @@ func (c *Coordinator[K]) prepare(ctx context.Context, key K, opts []Option, noWa
 		return nil, err
 	}
 	call := c.newCall(key)
-	if err = call.setRequest(opts, noWait); err == nil {
+	if err = call.req.fold(opts, noWait); err == nil {
+		err = call.checkPermits()
+	}
+	if err == nil {
 		err = c.admit(ctx)
 	}
 	if err != nil {

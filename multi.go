@@ -71,7 +71,8 @@ func (c *Coordinator[K]) takeAll(ctx context.Context, keys []K, opts []Option) (
 
 // prepareAll is prepare for several keys. It returns one call for each distinct key.
 func (c *Coordinator[K]) prepareAll(ctx context.Context, keys []K, opts []Option) ([]*call[K], error) {
-	if _, err := NewRequest(opts...); err != nil { // no key is at fault, and there may be none
+	req, err := NewRequest(opts...)
+	if err != nil {
 		return nil, err
 	}
 	calls := make([]*call[K], 0, len(keys))
@@ -86,10 +87,10 @@ func (c *Coordinator[K]) prepareAll(ctx context.Context, keys []K, opts []Option
 		}
 		seen[key] = struct{}{}
 		call := c.newCall(key)
-		if err := call.setRequest(opts, false); err != nil {
+		call.req, call.index, call.wantsReceipt = req, i, true
+		if err := call.checkPermits(); err != nil {
 			return nil, atIndex(i, err)
 		}
-		call.index, call.wantsReceipt = i, true
 		calls = append(calls, call)
 	}
 	c.allOwners() // an empty list has not set them up
