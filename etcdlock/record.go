@@ -28,7 +28,7 @@ const (
 func recordsPath(prefix string) string { return prefix + "/#/q/" }
 
 func recordPath(prefix string, lease clientv3.LeaseID, seq uint64) string {
-	return fmt.Sprintf("%s%016x/%016x", recordsPath(prefix), lease, seq)
+	return numbered(fmt.Sprintf("%s%016x/", recordsPath(prefix), lease), seq)
 }
 
 // areConsecutive reports whether a and b are record paths with no other between them.
