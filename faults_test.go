@@ -23,6 +23,7 @@ import (
 
 	"github.com/keylock/keylock"
 	"github.com/keylock/keylock/internal/doertest"
+	"github.com/keylock/keylock/internal/liveheap"
 )
 
 func TestLeavingWaiterWakesThoseBehind(t *testing.T) {
@@ -185,7 +186,7 @@ func TestRecycledStateStaysApart(t *testing.T) {
 func TestWaitersLeaveNoLitter(t *testing.T) {
 	inBubble(t, config{}, func(t *testing.T, c *coordinator) {
 		defer mustLock(t, c, "k").Release()
-		before := liveHeap()
+		before := liveheap.Bytes()
 		// Tickets rather than goroutines, because the runtime keeps dead goroutines.
 		tickets := make([]keylock.Ticket, 10_000)
 		for i := range tickets {
@@ -196,19 +197,19 @@ func TestWaitersLeaveNoLitter(t *testing.T) {
 		for _, ticket := range tickets {
 			require.ErrorIs(t, ticket.Do(t.Context(), nothing), keylock.ErrTimeout)
 		}
-		assert.Less(t, liveHeap()-before, int64(512<<10))
+		assert.Less(t, liveheap.Bytes()-before, int64(512<<10))
 	})
 }
 
 func TestMemoryDoesNotFollowThePeak(t *testing.T) {
 	c := keylock.Must(keylock.New(keylock.Config[int]{Shards: 2}))
-	before := liveHeap()
+	before := liveheap.Bytes()
 	for key := range 1_000_000 {
 		if err := c.Do(context.Background(), key, nothing); err != nil {
 			t.Fatal(err)
 		}
 	}
-	assert.Less(t, liveHeap()-before, int64(512<<10))
+	assert.Less(t, liveheap.Bytes()-before, int64(512<<10))
 
 	holds := make([]keylock.Hold, 200_000)
 	for key := range holds {
@@ -218,7 +219,7 @@ func TestMemoryDoesNotFollowThePeak(t *testing.T) {
 		hold.Release()
 	}
 	requireClean(t, c)
-	assert.Less(t, liveHeap()-before, int64(512<<10))
+	assert.Less(t, liveheap.Bytes()-before, int64(512<<10))
 	runtime.KeepAlive(c)
 }
 

@@ -3,7 +3,6 @@ package keylock_test
 import (
 	"context"
 	"fmt"
-	"runtime"
 	"testing"
 	"testing/synctest"
 
@@ -162,12 +161,4 @@ func numbered(n int) []string {
 		keys[i] = fmt.Sprint("k", i)
 	}
 	return keys
-}
-
-func liveHeap() int64 {
-	runtime.GC()
-	runtime.GC() // a sync.Pool lets go on the second
-	var m runtime.MemStats
-	runtime.ReadMemStats(&m)
-	return int64(m.HeapAlloc)
 }

@@ -2,10 +2,12 @@ package main
 
 import (
 	"context"
+	"math/rand/v2"
 	"runtime"
 	"time"
 
 	"github.com/keylock/keylock"
+	"github.com/keylock/keylock/internal/liveheap"
 )
 
 func scaleTable(etcd *store, million int) *table {
@@ -50,11 +52,7 @@ func joinAndLeave(waiters int, d time.Duration) float64 {
 	c := new(coordinator)
 	defer keylock.Must(c.TryLock("key")).Release()
 	defer c.Close()
-	state := uint64(1)
-	scatter := func(n int) int {
-		state = state*6364136223846793005 + 1442695040888963407
-		return int(state>>33) % n
-	}
+	scatter := rand.New(rand.NewPCG(1, 1)).IntN
 	join := func() keylock.Ticket {
 		return keylock.Must(c.Reserve("key", keylock.Timeout(time.Hour+time.Duration(scatter(1e6))*time.Second)))
 	}
@@ -97,18 +95,18 @@ func memoryTable(million int) *table {
 // holdAndRelease returns the bytes per held key, the caller's Hold included, and the bytes left afterwards.
 func holdAndRelease(n int) (perKey, left float64) {
 	keys := numbered(n)()
-	before := liveHeap()
+	before := liveheap.Bytes()
 	c := new(coordinator)
 	holds := make([]keylock.Hold, n)
 	for i, key := range keys {
 		holds[i] = keylock.Must(c.TryLock(key))
 	}
-	perKey = (liveHeap() - before) / float64(n)
+	perKey = float64(liveheap.Bytes()-before) / float64(n)
 	for _, hold := range holds {
 		hold.Release()
 	}
 	c.Count() // so that the owners have served every release
-	left = liveHeap() - before
+	left = float64(liveheap.Bytes() - before)
 	runtime.KeepAlive(c)
 	runtime.KeepAlive(keys)
 	return perKey, left
@@ -116,23 +114,15 @@ func holdAndRelease(n int) (perKey, left float64) {
 
 func perCoordinator(keys []string) float64 {
 	all := make([]*coordinator, 100)
-	before := liveHeap()
+	before := liveheap.Bytes()
 	for i := range all {
 		all[i] = keylock.Must(keylock.New(config{}))
 		for _, key := range keys {
 			check(all[i].Do(context.Background(), key, nothing))
 		}
 	}
-	after := liveHeap()
+	after := liveheap.Bytes()
 	runtime.KeepAlive(all)
 	runtime.KeepAlive(keys)
-	return (after - before) / float64(len(all))
-}
-
-func liveHeap() float64 {
-	runtime.GC()
-	runtime.GC() // a sync.Pool lets go on the second
-	var mem runtime.MemStats
-	runtime.ReadMemStats(&mem)
-	return float64(mem.HeapAlloc)
+	return float64(after-before) / float64(len(all))
 }

@@ -16,7 +16,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
 
 	"github.com/keylock/keylock"
@@ -151,7 +150,7 @@ func (c *chaos) injectFaults() {
 		func() { cut(0, true) },
 		func() { cut(shortTTL+time.Second, c.rng.IntN(2) == 0) },
 		c.revokeOne,
-		c.compactAll,
+		func() { c.insist(c.compact) },
 	}
 	for began := time.Now(); ; {
 		for _, i := range c.rng.Perm(len(faults)) {
@@ -186,16 +185,6 @@ func (c *chaos) revokeOne() {
 			c.revokedAt[int64(id)] = time.Now()
 		}
 		_, err = c.admin.Revoke(ctx, id)
-		return err
-	})
-}
-
-func (c *chaos) compactAll() {
-	c.insist(func(ctx context.Context) error {
-		put, err := c.admin.Put(ctx, "/other", "")
-		if err == nil {
-			_, err = c.admin.Compact(ctx, put.Header.Revision, clientv3.WithCompactPhysical())
-		}
 		return err
 	})
 }

@@ -141,9 +141,12 @@ func (s *site) revoke(name string) {
 	keylock.Must(s.admin.Revoke(s.t.Context(), lease))
 }
 
-func (s *site) compact() {
-	revision := keylock.Must(s.admin.Put(s.t.Context(), s.prefix+"-other", "")).Header.Revision
-	keylock.Must(s.admin.Compact(s.t.Context(), revision, clientv3.WithCompactPhysical()))
+func (s *site) compact(ctx context.Context) error {
+	put, err := s.admin.Put(ctx, s.prefix+"-other", "")
+	if err == nil {
+		_, err = s.admin.Compact(ctx, put.Header.Revision, clientv3.WithCompactPhysical())
+	}
+	return err
 }
 
 func eventually(t *testing.T, what string, holds func() bool) {

@@ -17,6 +17,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/keylock/keylock"
+	"github.com/keylock/keylock/internal/liveheap"
 )
 
 var soakFor = flag.Duration("soak", 4*time.Second, "how long the soak runs")
@@ -199,7 +200,7 @@ func TestSoak(t *testing.T) {
 		}
 		return false
 	}
-	before := liveHeap()
+	before := liveheap.Bytes()
 
 	worlds, began := 1, time.Now()
 	for !t.Failed() && (time.Since(began) < *soakFor || unseen()) {
@@ -229,19 +230,11 @@ func TestSoak(t *testing.T) {
 		require.ErrorIs(t, err, keylock.ErrBusy, "a permit was gained")
 		hold.Release()
 	}
-	grown := liveHeap() - before
+	grown := liveheap.Bytes() - before
 	assert.Less(t, grown, int64(4<<20)) // the runtime keeps about 500 bytes for each goroutine of a peak
 	runtime.KeepAlive(last)
 	t.Logf("%d coordinators; the heap grew by %d bytes", worlds, grown)
 	for i, outcome := range soakOutcomes {
 		t.Logf("%9d %v", counts[i].Load(), outcome)
 	}
-}
-
-func liveHeap() int64 {
-	runtime.GC()
-	runtime.GC()
-	var mem runtime.MemStats
-	runtime.ReadMemStats(&mem)
-	return int64(mem.HeapAlloc)
 }
