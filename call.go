@@ -3,7 +3,6 @@ package keylock
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"sync/atomic"
 )
 
@@ -67,35 +66,12 @@ func (c *call[K]) recycle() {
 	c.owner.calls.Put(c)
 }
 
-// checkPermits says why c's request could never be granted, or returns nil.
-func (c *call[K]) checkPermits() error {
-	switch {
-	case c.permits < 1:
-		return fmt.Errorf("%w: PermitsFor returned %d, want 1 or more", ErrInvalid, c.permits)
-	case c.req.Weight > c.permits:
-		return fmt.Errorf("%w: Weight is %d, but the key's permits are %d", ErrInvalid, c.req.Weight, c.permits)
-	}
-	return nil
-}
-
 func (c *call[K]) send() {
 	c.owner.mailbox.Send(message[K]{op: opAcquire, call: c})
 }
 
-// submit sends c's request. If the last one made with c did not wait, it asks for a
-// receipt, which comes promptly and so needs no select on the context. A right
-// guess saves that select; a wrong one costs a goroutine switch.
-func (c *call[K]) submit() {
-	c.wantsReceipt = !c.waited
-	c.send()
-	if c.wantsReceipt {
-		c.verdict = <-c.answers
-	}
-}
-
-// finish waits for the verdict, turns it into a hold or an error, and recycles c.
+// finish turns what await has left into a hold or an error, and recycles c.
 func (c *call[K]) finish(ctx context.Context) (place[K], error) {
-	c.await(ctx)
 	if c.verdict == granted && ctx.Err() == nil {
 		hold := c.place
 		c.recycle()
@@ -109,8 +85,8 @@ func (c *call[K]) finish(ctx context.Context) (place[K], error) {
 
 // await returns once c has its verdict or ctx has ended.
 func (c *call[K]) await(ctx context.Context) {
-	ended := ctx.Done()
 	for c.verdict == waiting {
+		ended := ctx.Done() // not before it is needed: a context allocates it on demand
 		if ended == nil {
 			c.verdict = <-c.answers // much cheaper than a select
 			continue

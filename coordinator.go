@@ -6,6 +6,8 @@ import (
 	"math/bits"
 	"sync"
 	"time"
+
+	"github.com/keylock/keylock/internal/keycheck"
 )
 
 // A Coordinator grants keys in arrival order. The zero Coordinator is ready to
@@ -17,6 +19,7 @@ type Coordinator[K comparable] struct {
 	// The rest is made at first use, so that an unused coordinator is small and
 	// its channels and clock belong to the synctest bubble that uses it.
 	setUp     sync.Once
+	plainKeys bool // canonical would return every key as it is
 	seed      maphash.Seed
 	owners    []*owner[K]
 	forwarder *forwarder[K]
@@ -62,7 +65,15 @@ func (c *Coordinator[K]) Do(ctx context.Context, key K, fn func(context.Context)
 	if fn == nil {
 		return errNilFn
 	}
-	ctx, hold, err := c.take(ctx, key, opts, false)
+	call, err := c.prepare(ctx, key, opts, false)
+	if err != nil {
+		return err
+	}
+	// The two waits are called from here, not through a helper shared with lock,
+	// because returning through a frame is slow after a goroutine switch.
+	ctx = c.submit(ctx, call)
+	call.await(ctx)
+	hold, err := call.finish(ctx)
 	if err != nil {
 		return err
 	}
@@ -83,7 +94,13 @@ func (c *Coordinator[K]) TryLock(key K, opts ...Option) (Hold, error) {
 }
 
 func (c *Coordinator[K]) lock(ctx context.Context, key K, opts []Option, noWait bool) (Hold, error) {
-	_, hold, err := c.take(ctx, key, opts, noWait)
+	call, err := c.prepare(ctx, key, opts, noWait)
+	if err != nil {
+		return Hold{}, err
+	}
+	c.submit(ctx, call)
+	call.await(ctx)
+	hold, err := call.finish(ctx)
 	if err != nil {
 		return Hold{}, err
 	}
@@ -91,46 +108,47 @@ func (c *Coordinator[K]) lock(ctx context.Context, key K, opts []Option, noWait 
 	return hold.public(), nil
 }
 
-// take asks key's owner for a hold and waits for the verdict. It also returns
-// the context for work done under the hold.
-func (c *Coordinator[K]) take(ctx context.Context, key K, opts []Option, noWait bool) (context.Context, place[K], error) {
-	call, err := c.prepare(ctx, key, opts, noWait)
-	if err != nil {
-		return nil, place[K]{}, err
-	}
-	if c.cfg.DetectDeadlocks {
-		ctx = joinWatched(ctx, call)
-	} else {
-		call.submit()
-	}
-	hold, err := call.finish(ctx)
-	return ctx, hold, err
-}
-
 // prepare makes every check that needs no owner, and returns a call ready to send.
-func (c *Coordinator[K]) prepare(ctx context.Context, key K, opts []Option, noWait bool) (*call[K], error) {
-	key, err := c.cfg.canonical(key)
-	if err != nil {
+func (c *Coordinator[K]) prepare(ctx context.Context, key K, opts []Option, noWait bool) (_ *call[K], err error) {
+	c.setUp.Do(c.makeOwners)
+	if !c.plainKeys {
+		if key, err = c.cfg.canonical(key); err != nil {
+			return nil, err
+		}
+	}
+	req := Request{Weight: 1, NoWait: noWait}
+	if len(opts) > 0 {
+		if err = req.fold(opts); err != nil {
+			return nil, err
+		}
+	}
+	permits := c.cfg.permits(key)
+	if err = checkPermits(permits, req.Weight); err != nil {
 		return nil, err
 	}
-	call := c.newCall(key)
-	if err = call.req.fold(opts, noWait); err == nil {
-		err = call.checkPermits()
-	}
-	if err == nil {
-		err = c.admit(ctx)
-	}
-	if err != nil {
-		call.recycle()
+	if err = c.admit(ctx); err != nil {
 		return nil, err
 	}
+	call := c.ownerOf(key).newCall()
+	call.key, call.req, call.permits = key, req, permits
 	return call, nil
 }
 
-func (c *Coordinator[K]) newCall(key K) *call[K] {
-	call := c.ownerOf(key).newCall()
-	call.key, call.permits = key, c.cfg.permits(key)
-	return call
+// submit sends call's request, and returns the context for work done under it.
+//
+// If the last request made with call did not wait, it asks for a receipt, which
+// comes promptly and so needs no select on the context. A right guess saves that
+// select; a wrong one costs a goroutine switch.
+func (c *Coordinator[K]) submit(ctx context.Context, call *call[K]) context.Context {
+	if c.cfg.DetectDeadlocks {
+		return joinWatched(ctx, call)
+	}
+	call.wantsReceipt = !call.waited
+	call.send()
+	if call.wantsReceipt {
+		call.verdict = <-call.answers
+	}
+	return ctx
 }
 
 // admit says why no request may be made with ctx now, or returns nil.
@@ -148,12 +166,12 @@ func (c *Coordinator[K]) admit(ctx context.Context) error {
 }
 
 func (c *Coordinator[K]) ownerOf(key K) *owner[K] {
-	owners := c.allOwners()
-	if len(owners) == 1 {
-		return owners[0]
+	c.setUp.Do(c.makeOwners)
+	if len(c.owners) == 1 {
+		return c.owners[0]
 	}
-	i, _ := bits.Mul64(maphash.Comparable(c.seed, key), uint64(len(owners))) // cheaper than %
-	return owners[i]
+	i, _ := bits.Mul64(maphash.Comparable(c.seed, key), uint64(len(c.owners))) // cheaper than %
+	return c.owners[i]
 }
 
 func (c *Coordinator[K]) allOwners() []*owner[K] {
@@ -162,6 +180,7 @@ func (c *Coordinator[K]) allOwners() []*owner[K] {
 }
 
 func (c *Coordinator[K]) makeOwners() {
+	c.plainKeys = c.cfg.Normalize == nil && !keycheck.CanFail[K]()
 	c.seed = maphash.MakeSeed()
 	c.life = &life{epoch: time.Now()}
 	c.forwarder = newForwarder[K]()

@@ -265,6 +265,24 @@ func TestNoKeyHarmsAnOwner(t *testing.T) {
 	}
 }
 
+// Without Normalize, keys are checked only if their type can hold a bad one.
+func TestEveryKindOfBadKeyIsRefused(t *testing.T) {
+	nan := math.NaN()
+	requireRefused(t, nan)
+	requireRefused(t, float32(nan))
+	requireRefused(t, complex(nan, 0))
+	requireRefused(t, complex64(complex(0, nan)))
+	requireRefused(t, [1]float64{nan})
+	requireRefused(t, struct{ celsius float64 }{nan})
+	requireRefused[any](t, []int{1})
+}
+
+func requireRefused[K comparable](t *testing.T, key K) {
+	t.Helper()
+	var c keylock.Coordinator[K]
+	require.ErrorIs(t, c.Do(t.Context(), key, nothing), keylock.ErrInvalid, "%T", key)
+}
+
 func TestKeyBytesMayChangeAfterTheCall(t *testing.T) {
 	onThreads(t, config{MaxIdleKeys: 4}, func(t *testing.T, c *coordinator) {
 		var inside atomic.Int32

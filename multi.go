@@ -86,11 +86,13 @@ func (c *Coordinator[K]) prepareAll(ctx context.Context, keys []K, opts []Option
 			continue
 		}
 		seen[key] = struct{}{}
-		call := c.newCall(key)
-		call.req, call.index, call.wantsReceipt = req, i, true
-		if err := call.checkPermits(); err != nil {
+		permits := c.cfg.permits(key)
+		if err := checkPermits(permits, req.Weight); err != nil {
 			return nil, atIndex(i, err)
 		}
+		call := c.ownerOf(key).newCall()
+		call.key, call.req, call.permits = key, req, permits
+		call.index, call.wantsReceipt = i, true
 		calls = append(calls, call)
 	}
 	c.allOwners() // an empty list has not set them up

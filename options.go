@@ -60,15 +60,15 @@ type Request struct {
 
 // NewRequest folds opts into a Request, or returns [ErrInvalid] if they conflict.
 func NewRequest(opts ...Option) (Request, error) {
-	var r Request
-	if err := r.fold(opts, false); err != nil {
+	r := Request{Weight: 1}
+	if err := r.fold(opts); err != nil {
 		return Request{}, err
 	}
 	return r, nil
 }
 
-func (r *Request) fold(opts []Option, noWait bool) error {
-	*r = Request{Weight: 1, NoWait: noWait}
+// fold applies opts to r, which holds the defaults.
+func (r *Request) fold(opts []Option) error {
 	var seen optionKind
 	for i := range opts {
 		opt := &opts[i]

@@ -95,6 +95,7 @@ func (c *call[K]) redeem(ctx context.Context) (context.Context, Hold, error) {
 		c.cancel()
 		return nil, Hold{}, cmp.Or(ctx.Err(), ErrClosed)
 	}
+	c.await(ctx)
 	hold, err := c.finish(ctx)
 	if err != nil {
 		return nil, Hold{}, err

@@ -4,6 +4,7 @@ package keycheck
 import (
 	"errors"
 	"fmt"
+	"reflect"
 )
 
 var errUnequal = errors.New("key does not equal itself, as with NaN")
@@ -20,4 +21,15 @@ func Check[K comparable](key K) (err error) {
 		return errUnequal
 	}
 	return nil
+}
+
+// CanFail reports whether K is of a kind that may hold a key that Check refuses.
+func CanFail[K comparable]() bool {
+	switch reflect.TypeFor[K]().Kind() {
+	case reflect.Float32, reflect.Float64, reflect.Complex64, reflect.Complex128,
+		reflect.Interface, reflect.Struct, reflect.Array:
+		return true
+	default:
+		return false
+	}
 }
