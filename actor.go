@@ -21,8 +21,9 @@ type owner[K comparable] struct {
 	keys       table[K]
 	contended  list[entry[K]] // the entries that have waiters
 	deadlines  deadlines[K]
-	tickets    sync.Pool // of *ticket[K]
-	arrivals   uint64    // the id of the latest ticket
+	spare      *ticket[K] // unused, and quicker to reach than the pool
+	tickets    sync.Pool  // of *ticket[K]
+	arrivals   uint64     // the id of the latest ticket
 	tally      tally
 	drained    chan struct{} // if not nil, closed once no key is in use
 }
@@ -71,7 +72,9 @@ func (o *owner[K]) run() {
 			o.drained = nil
 		}
 		if o.keys.inUse.len > 0 && !o.life.isClosed() {
-			o.deadlines.arm(o.now)
+			if o.deadlines.needsArming() {
+				o.deadlines.arm(o.now)
+			}
 			continue
 		}
 		o.deadlines.disarm()
@@ -88,8 +91,10 @@ func (o *owner[K]) serve(m message[K]) {
 	if o.life.isClosed() {
 		o.failAllWaiters()
 	}
-	for t := o.deadlines.due(o.now); t != nil; t = o.deadlines.due(o.now) {
-		o.fail(t, timedOut)
+	for o.deadlines.mayBeDue(o.now) {
+		if t := o.deadlines.due(o.now); t != nil {
+			o.fail(t, timedOut)
+		}
 	}
 
 	switch m.op {
@@ -162,8 +167,9 @@ func (o *owner[K]) release(t *ticket[K]) {
 	e.removeHolder(t)
 	o.tally.released(o.now - t.since)
 	o.recycle(t)
-	o.advance(e)
-	if e.holders.len == 0 {
+	if e.waiters.len > 0 {
+		o.advance(e)
+	} else if e.holders.len == 0 {
 		o.keys.retire(e)
 	}
 }
@@ -182,7 +188,9 @@ func (o *owner[K]) enqueue(t *ticket[K]) {
 		o.contended.push(&e.contendedLink, e)
 	}
 	e.waiters.push(&t.link, t)
-	o.deadlines.add(t)
+	if at := t.deadline(); at != never {
+		o.deadlines.add(t, at)
+	}
 	o.tally.waiters++
 	o.tally.contended++
 }
@@ -193,7 +201,9 @@ func (o *owner[K]) dequeue(t *ticket[K]) {
 	if e.waiters.len == 0 {
 		o.contended.remove(&e.contendedLink)
 	}
-	o.deadlines.remove(t)
+	if at := t.deadline(); at != never {
+		o.deadlines.remove(t, at)
+	}
 	o.tally.waiters--
 }
 

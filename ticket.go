@@ -26,8 +26,10 @@ type ticket[K comparable] struct {
 }
 
 func (o *owner[K]) newTicket(c *call[K], e *entry[K]) *ticket[K] {
-	t, ok := o.tickets.Get().(*ticket[K])
-	if !ok {
+	t := o.spare
+	if t != nil {
+		o.spare = nil
+	} else if t, _ = o.tickets.Get().(*ticket[K]); t == nil {
 		t = &ticket[K]{owner: o}
 	}
 	o.arrivals++
@@ -41,7 +43,11 @@ func (o *owner[K]) recycle(t *ticket[K]) {
 	if t.unlockable.Load() {
 		t.unlockable.Store(false)
 	}
-	o.tickets.Put(t)
+	if o.spare == nil {
+		o.spare = t
+	} else {
+		o.tickets.Put(t)
+	}
 }
 
 const never = time.Duration(math.MaxInt64)
@@ -78,11 +84,7 @@ const (
 	treeFreeNodes = 256 // enough for a tree in steady use to allocate nothing
 )
 
-func (d *deadlines[K]) add(t *ticket[K]) {
-	at := t.deadline()
-	if at == never {
-		return
-	}
+func (d *deadlines[K]) add(t *ticket[K], at time.Duration) {
 	if d.tree == nil {
 		before := func(a, b deadline[K]) bool { return a.at < b.at || a.at == b.at && a.id < b.id }
 		d.tree = btree.NewWithFreeListG(treeDegree, before, btree.NewFreeListG[deadline[K]](treeFreeNodes))
@@ -94,11 +96,7 @@ func (d *deadlines[K]) add(t *ticket[K]) {
 	d.count++
 }
 
-func (d *deadlines[K]) remove(t *ticket[K]) {
-	at := t.deadline()
-	if at == never {
-		return
-	}
+func (d *deadlines[K]) remove(t *ticket[K], at time.Duration) {
 	// Waiters with equal timeouts leave in deadline order, which needs no search.
 	if first, _ := d.tree.Min(); first.ticket == t {
 		d.tree.DeleteMin()
@@ -108,11 +106,11 @@ func (d *deadlines[K]) remove(t *ticket[K]) {
 	d.count--
 }
 
-// due returns the first waiter whose deadline has passed, or nil.
+// mayBeDue is cheap enough to ask before every message.
+func (d *deadlines[K]) mayBeDue(now time.Duration) bool { return d.count > 0 && now >= d.floor }
+
+// due returns the first waiter if its deadline has passed, and raises floor to that deadline.
 func (d *deadlines[K]) due(now time.Duration) *ticket[K] {
-	if d.count == 0 || now < d.floor {
-		return nil
-	}
 	first, _ := d.tree.Min()
 	if d.floor = first.at; now < first.at {
 		return nil
@@ -120,11 +118,12 @@ func (d *deadlines[K]) due(now time.Duration) *ticket[K] {
 	return first.ticket
 }
 
-// arm makes sure that the owner is woken no later than the earliest deadline.
+// needsArming reports whether the owner might sleep past the earliest deadline.
+func (d *deadlines[K]) needsArming() bool {
+	return d.count > 0 && (d.armedAt == 0 || d.armedAt > d.floor)
+}
+
 func (d *deadlines[K]) arm(now time.Duration) {
-	if d.count == 0 || d.armedAt != 0 && d.armedAt <= d.floor {
-		return
-	}
 	d.armedAt = d.floor
 	if d.timer == nil {
 		d.timer = time.AfterFunc(d.floor-now, d.wake)
