@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 )
 
 // roundTrip is no lock, but the floor for any design with an owner goroutine.
@@ -24,44 +25,69 @@ var roundTrip = contender{"round trip", func(ctx context.Context, wg *sync.WaitG
 	}
 }}
 
-// bareOwner is the least that an owner can do: a FIFO line for one key, and a
-// caller that watches its ctx. It has no map, clock, permits, deadlines or statistics.
+// bareOwner is the least that an owner with timeouts or statistics can do: find the
+// key's line in a map, and read the clock once per batch. It has no shards, checks,
+// options, permits, eviction or histograms, and it never stops by itself.
 var bareOwner = contender{"bare owner", func(ctx context.Context, wg *sync.WaitGroup) op {
-	mailbox := make(chan chan struct{}, 64) // a channel asks for the key, and nil releases it
+	mailbox := make(chan bareMessage, 64)
 	context.AfterFunc(ctx, func() { close(mailbox) })
 	wg.Go(func() {
-		var line [1024]chan struct{} // the holder, then the waiters
-		var head, tail uint
-		for turn := range mailbox {
-			if turn == nil {
-				head++
-			} else {
-				line[tail%1024] = turn
-				tail++
+		lines, epoch := map[string]*bareLine{}, time.Now()
+		var now time.Duration
+		var batch int
+		for m := range mailbox {
+			if batch--; batch < 0 {
+				batch, now = len(mailbox), time.Since(epoch)
 			}
-			if turn == nil && head < tail || turn != nil && head+1 == tail {
-				line[head%1024] <- struct{}{}
+			l := m.release
+			if l != nil {
+				l.head++
+			} else {
+				if l = lines[m.key]; l == nil {
+					l = new(bareLine)
+					lines[m.key] = l
+				}
+				l.turns[l.tail] = m.turn
+				l.tail++
+			}
+			if m.release != nil && l.head != l.tail || m.release == nil && l.head+1 == l.tail {
+				l.grantedAt = now
+				l.turns[l.head] <- l
 			}
 		}
 	})
-	turns := sync.Pool{New: func() any { return make(chan struct{}, 1) }}
-	return func(ctx context.Context, _ string, fn work) error {
-		turn := turns.Get().(chan struct{})
-		mailbox <- turn
+	turns := sync.Pool{New: func() any { return make(chan *bareLine, 1) }}
+	return func(ctx context.Context, key string, fn work) error {
+		turn := turns.Get().(chan *bareLine)
+		mailbox <- bareMessage{key: key, turn: turn}
+		var held *bareLine
 		if ended := ctx.Done(); ended == nil {
-			<-turn
+			held = <-turn
 		} else {
 			select {
-			case <-turn:
+			case held = <-turn:
 			case <-ended:
 				return ctx.Err()
 			}
 		}
 		turns.Put(turn)
-		defer func() { mailbox <- nil }()
+		defer func() { mailbox <- bareMessage{release: held} }()
 		return fn(ctx)
 	}
 }}
+
+type bareMessage struct {
+	key     string
+	turn    chan *bareLine
+	release *bareLine // instead of the other two
+}
+
+// A bareLine is a ring of the holder and up to 254 waiters.
+type bareLine struct {
+	turns      [256]chan *bareLine
+	head, tail uint8
+	grantedAt  time.Duration
+}
 
 var oneMutex = simple("one mutex", func() op {
 	var mu sync.Mutex
