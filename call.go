@@ -70,33 +70,53 @@ func (c *call[K]) send() {
 	c.owner.mailbox.Send(message[K]{op: opAcquire, call: c})
 }
 
-// finish turns what await has left into a hold or an error, and recycles c.
-func (c *call[K]) finish(ctx context.Context) (place[K], error) {
-	if c.verdict == granted && ctx.Err() == nil {
-		hold := c.place
-		c.recycle()
-		return hold, nil
+// submit sends c's request. If the last one made with c did not wait, it asks for a
+// receipt, which comes promptly and so needs no select on the context. A right
+// guess saves that select; a wrong one costs a goroutine switch.
+func (c *call[K]) submit() {
+	c.wantsReceipt = !c.waited
+	c.send()
+}
+
+// awaitReceipt reads c's first answer, if that was asked to come at once.
+func (c *call[K]) awaitReceipt() {
+	if c.wantsReceipt {
+		c.verdict = <-c.answers
 	}
+}
+
+// await reads the verdict, unless ended is closed first. c must be waiting, with any
+// receipt read. Callers ask a context for ended only then, as it may allocate one.
+func (c *call[K]) await(ended <-chan struct{}) {
+	if ended == nil {
+		c.verdict = <-c.answers // much cheaper than a select
+		return
+	}
+	select {
+	case c.verdict = <-c.answers:
+	case <-ended:
+	}
+}
+
+// finish waits for the verdict, turns it into a hold or an error, and recycles c.
+func (c *call[K]) finish(ctx context.Context) (place[K], error) {
+	if c.verdict == waiting {
+		c.await(ctx.Done())
+	}
+	if c.verdict != granted || ctx.Err() != nil {
+		return place[K]{}, c.abandon(ctx)
+	}
+	hold := c.place
+	c.recycle()
+	return hold, nil
+}
+
+// abandon undoes and recycles a call that was refused or whose ctx has ended, and says why.
+func (c *call[K]) abandon(ctx context.Context) error {
 	giveBack(c)
 	err := cmp.Or(ctx.Err(), c.err())
 	c.recycle()
-	return place[K]{}, err
-}
-
-// await returns once c has its verdict or ctx has ended.
-func (c *call[K]) await(ctx context.Context) {
-	for c.verdict == waiting {
-		ended := ctx.Done() // not before it is needed: a context allocates it on demand
-		if ended == nil {
-			c.verdict = <-c.answers // much cheaper than a select
-			continue
-		}
-		select {
-		case c.verdict = <-c.answers:
-		case <-ended:
-			return
-		}
-	}
+	return err
 }
 
 // giveBack undoes calls, whatever became of them, and leaves each with its verdict.

@@ -69,14 +69,21 @@ func (c *Coordinator[K]) Do(ctx context.Context, key K, fn func(context.Context)
 	if err != nil {
 		return err
 	}
-	// The two waits are called from here, not through a helper shared with lock,
-	// because returning through a frame is slow after a goroutine switch.
-	ctx = c.submit(ctx, call)
-	call.await(ctx)
-	hold, err := call.finish(ctx)
-	if err != nil {
-		return err
+	if c.cfg.DetectDeadlocks {
+		ctx = joinWatched(ctx, call)
+	} else {
+		call.submit()
 	}
+	// This is call.finish written out, so that the waits are inlined here: after a
+	// goroutine switch, each frame to return through costs a few percent.
+	if call.awaitReceipt(); call.verdict == waiting {
+		call.await(ctx.Done())
+	}
+	if call.verdict != granted || ctx.Err() != nil {
+		return call.abandon(ctx)
+	}
+	hold := call.place
+	call.recycle()
 	defer hold.release()
 	return fn(ctx)
 }
@@ -98,8 +105,12 @@ func (c *Coordinator[K]) lock(ctx context.Context, key K, opts []Option, noWait 
 	if err != nil {
 		return Hold{}, err
 	}
-	c.submit(ctx, call)
-	call.await(ctx)
+	if c.cfg.DetectDeadlocks {
+		joinWatched(ctx, call)
+	} else {
+		call.submit()
+	}
+	call.awaitReceipt()
 	hold, err := call.finish(ctx)
 	if err != nil {
 		return Hold{}, err
@@ -132,23 +143,6 @@ func (c *Coordinator[K]) prepare(ctx context.Context, key K, opts []Option, noWa
 	call := c.ownerOf(key).newCall()
 	call.key, call.req, call.permits = key, req, permits
 	return call, nil
-}
-
-// submit sends call's request, and returns the context for work done under it.
-//
-// If the last request made with call did not wait, it asks for a receipt, which
-// comes promptly and so needs no select on the context. A right guess saves that
-// select; a wrong one costs a goroutine switch.
-func (c *Coordinator[K]) submit(ctx context.Context, call *call[K]) context.Context {
-	if c.cfg.DetectDeadlocks {
-		return joinWatched(ctx, call)
-	}
-	call.wantsReceipt = !call.waited
-	call.send()
-	if call.wantsReceipt {
-		call.verdict = <-call.answers
-	}
-	return ctx
 }
 
 // admit says why no request may be made with ctx now, or returns nil.

@@ -105,14 +105,17 @@ func (c *Coordinator[K]) prepareAll(ctx context.Context, keys []K, opts []Option
 func awaitAll[K comparable](ctx context.Context, calls []*call[K]) bool {
 	refused := false
 	for _, call := range calls {
-		call.verdict = <-call.answers
+		call.awaitReceipt()
 		refused = refused || call.verdict < granted
 	}
 	if refused {
 		return false
 	}
 	for _, call := range calls {
-		if call.await(ctx); call.verdict != granted {
+		if call.verdict == waiting {
+			call.await(ctx.Done())
+		}
+		if call.verdict != granted {
 			return false
 		}
 	}

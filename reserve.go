@@ -34,7 +34,7 @@ func (c *Coordinator[K]) Reserve(key K, opts ...Option) (Ticket, error) {
 	}
 	call.wantsReceipt = true
 	call.send()
-	if call.verdict = <-call.answers; call.verdict < granted {
+	if call.awaitReceipt(); call.verdict < granted {
 		err := call.err()
 		call.recycle()
 		return Ticket{}, err
@@ -95,7 +95,6 @@ func (c *call[K]) redeem(ctx context.Context) (context.Context, Hold, error) {
 		c.cancel()
 		return nil, Hold{}, cmp.Or(ctx.Err(), ErrClosed)
 	}
-	c.await(ctx)
 	hold, err := c.finish(ctx)
 	if err != nil {
 		return nil, Hold{}, err
