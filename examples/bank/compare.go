@@ -71,7 +71,7 @@ func measure(ctx context.Context, s settings, dir string, strategy strategy) (ou
 		return o, err
 	}
 	locks := &timedLocks{keys: strategy.keys, waits: make(chan time.Duration, transfersPerRun)}
-	server := newServer((&bank{store: store, locks: locks, timeout: s.timeout, delay: s.delay}).routes())
+	server := newServer((&bank{store: store, locks: locks, timeout: s.timeout, delay: s.delay}).routes(), s)
 	go func() { _ = server.Serve(listener) }() // the clients notice if it fails
 	defer server.Close()
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 
 	"github.com/keylock/keylock"
 )
@@ -43,7 +44,9 @@ func decodeTransfer(body io.Reader) (transfer, error) {
 	if err := dec.Decode(&t); err != nil {
 		return t, fmt.Errorf(`%w: the body must be JSON like {"from":"acct01","to":"acct02","amount":5}: %w`, errBadRequest, err)
 	}
-	if _, err := dec.Token(); !errors.Is(err, io.EOF) {
+	if _, err := dec.Token(); errors.Is(err, os.ErrDeadlineExceeded) {
+		return t, err
+	} else if !errors.Is(err, io.EOF) {
 		return t, fmt.Errorf("%w: the body goes on after the transfer", errBadRequest)
 	}
 	return t, nil
@@ -60,6 +63,8 @@ func respond[T any](w http.ResponseWriter, result T, err error) {
 
 func statusOf(err error) int {
 	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded): // the body stalled
+		return http.StatusRequestTimeout
 	case errors.Is(err, errBadRequest):
 		return http.StatusBadRequest
 	case errors.Is(err, errNoAccount):

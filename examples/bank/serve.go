@@ -14,7 +14,12 @@ import (
 	"github.com/keylock/keylock/dashboard"
 )
 
-const gracePeriod = 10 * time.Second
+const (
+	gracePeriod = 10 * time.Second
+	// A client has this long to send its request, and again to take the answer. That is
+	// well inside the grace period, so a stalled client cannot make the exit fail.
+	clientTimeout = 3 * time.Second
+)
 
 // serve runs the bank until ctx ends, and then lets the transfers in line finish.
 func serve(ctx context.Context, s settings, out io.Writer) error {
@@ -39,7 +44,7 @@ func serve(ctx context.Context, s settings, out io.Writer) error {
 	b := &bank{store: store, locks: &locks, timeout: s.timeout, delay: s.delay}
 	mux := b.routes()
 	mux.Handle("/debug/keylock", dashboard.Handler(&locks, dashboard.Config[string]{Title: "Bank accounts"}))
-	server := newServer(mux)
+	server := newServer(mux, s)
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 
@@ -70,6 +75,11 @@ func serve(ctx context.Context, s settings, out io.Writer) error {
 	return errors.Join(err, locks.Shutdown(grace), server.Shutdown(grace))
 }
 
-func newServer(h http.Handler) *http.Server {
-	return &http.Server{Handler: h, ReadHeaderTimeout: 10 * time.Second}
+func newServer(h http.Handler, s settings) *http.Server {
+	return &http.Server{
+		Handler:      h,
+		ReadTimeout:  clientTimeout,
+		WriteTimeout: 2*clientTimeout + s.timeout + s.delay, // it runs from the end of the header
+		IdleTimeout:  time.Minute,
+	}
 }
