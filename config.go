@@ -2,8 +2,10 @@ package keylock
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"runtime"
+	"time"
 
 	"github.com/keylock/keylock/internal/keycheck"
 )
@@ -65,6 +67,29 @@ type Config[K comparable] struct {
 	// It uses one owner, so Shards above 1 is ErrInvalid. Every call allocates, and
 	// a nested request that has to wait visits every key that has waiters.
 	DetectDeadlocks bool
+
+	// Explain makes a request that is refused or gives up in a line return a
+	// *WaitError, which names the key and its holders. It also labels a request that
+	// has no Label with the file and line that made it.
+	//
+	// It is off by default, because keys can be secret, because errors then no longer
+	// compare with ==, and because every call allocates.
+	Explain bool
+
+	// Observe is called once for each key of a request that reached an owner, when
+	// the request's wait has ended and before its fn runs. It gets the request's
+	// context, and runs on the goroutine that waits, or on a Group's worker. A
+	// reservation is observed when it is used or cancelled. If Observe panics,
+	// nothing is left held. With it, every call allocates.
+	Observe func(context.Context, WaitInfo[K])
+}
+
+// WaitInfo is how one key's wait ended, for [Config.Observe].
+type WaitInfo[K comparable] struct {
+	Key K // normalized
+	Request
+	Waited time.Duration // in the key's line
+	Err    error         // nil if this key was granted; otherwise why the request failed
 }
 
 func (cfg *Config[K]) validate() error {

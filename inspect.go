@@ -22,6 +22,8 @@ type KeyInfo[K comparable] struct {
 type TicketInfo struct {
 	Request
 	Since time.Time // when a holder was granted, or a waiter joined the line
+	// Record is the etcd key of the request, for etcdctl del. It is empty in process.
+	Record string
 }
 
 // Snapshot is a copy of a coordinator's totals and busiest keys.
@@ -29,6 +31,7 @@ type Snapshot[K comparable] struct {
 	Taken   time.Time
 	Stats   Stats
 	Busiest []KeyInfo[K] // keys in use: most waiters first, then longest in use
+	Oldest  []KeyInfo[K] // keys in use, by the age of their oldest hold
 }
 
 // IsInUse reports whether key is held or awaited. The answer may be out of date
@@ -159,7 +162,7 @@ func (o *owner[K]) describe(e *entry[K]) KeyInfo[K] {
 func (o *owner[K]) describeTickets(l *list[ticket[K]]) []TicketInfo {
 	var infos []TicketInfo
 	for t := range l.all() {
-		if infos = append(infos, TicketInfo{t.req, o.life.epoch.Add(t.since)}); len(infos) == maxListed {
+		if infos = append(infos, TicketInfo{Request: t.req, Since: o.life.epoch.Add(t.since)}); len(infos) == maxListed {
 			break
 		}
 	}

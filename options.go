@@ -56,6 +56,7 @@ type Request struct {
 	Exclusive, Shared, NoWait, HasTimeout bool
 	Timeout                               time.Duration // never negative
 	Label                                 string
+	Priority                              int
 }
 
 // NewRequest folds opts into a Request, or returns [ErrInvalid] if they conflict.

@@ -20,6 +20,13 @@ type Stats struct {
 	Evicted   uint64    // idle entries dropped
 	WaitTime  Histogram // one sample per grant
 	HoldTime  Histogram // one sample per release
+
+	FailedWaitTime         Histogram     // one sample per waiter that left ungranted
+	OldestHold, OldestWait time.Duration // ages at present; 0 if there is none
+
+	// These are 0 in process.
+	Pending int    // requests that etcd has not yet answered for
+	Lost    uint64 // holds ended by etcdlock.ErrLost
 }
 
 // Histogram is a distribution of durations.

@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// bounds is 0, for grants that did not wait, and then 1, 2, 5, 10 … µs up to 5,000 s.
-var bounds = func() (b [31]time.Duration) {
+// bounds is 0, for grants that did not wait, and then 1, 2, 5, 10 … µs up to 5,000,000 s (58 days).
+var bounds = func() (b [40]time.Duration) {
 	decade := time.Microsecond
 	for i := 1; i < len(b); i, decade = i+3, decade*10 {
 		b[i], b[i+1], b[i+2] = decade, 2*decade, 5*decade
