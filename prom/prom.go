@@ -64,17 +64,22 @@ var metrics = []struct {
 	{"keylock_holders", "Holds that have not been released.", gauge(func(s *stats) int { return s.Holders })},
 	{"keylock_waiters", "Requests waiting in a line.", gauge(func(s *stats) int { return s.Waiters })},
 	{"keylock_idle_keys", "Entries of idle keys kept for reuse.", gauge(func(s *stats) int { return s.IdleKeys })},
+	{"keylock_pending_requests", "Requests that etcd has not yet answered for.", gauge(func(s *stats) int { return s.Pending })},
+	{"keylock_oldest_hold_seconds", "Age of the oldest hold, or 0.", gauge(func(s *stats) float64 { return s.OldestHold.Seconds() })},
+	{"keylock_oldest_wait_seconds", "Age of the oldest wait, or 0.", gauge(func(s *stats) float64 { return s.OldestWait.Seconds() })},
 	{"keylock_granted_total", "Requests granted.", counter(func(s *stats) uint64 { return s.Granted })},
 	{"keylock_contended_total", "Requests that had to wait.", counter(func(s *stats) uint64 { return s.Contended })},
 	{"keylock_timed_out_total", "Requests that timed out.", counter(func(s *stats) uint64 { return s.TimedOut })},
 	{"keylock_canceled_total", "Requests withdrawn from a line.", counter(func(s *stats) uint64 { return s.Canceled })},
 	{"keylock_rejected_total", "Requests refused for another reason.", counter(func(s *stats) uint64 { return s.Rejected })},
 	{"keylock_evicted_total", "Entries of idle keys dropped.", counter(func(s *stats) uint64 { return s.Evicted })},
+	{"keylock_lost_total", "Holds on etcd that were lost before their release.", counter(func(s *stats) uint64 { return s.Lost })},
 	{"keylock_wait_seconds", "Time from request to grant.", histogram(func(s *stats) keylock.Histogram { return s.WaitTime })},
+	{"keylock_failed_wait_seconds", "Time in a line of waiters that left it ungranted.", histogram(func(s *stats) keylock.Histogram { return s.FailedWaitTime })},
 	{"keylock_hold_seconds", "Time from grant to release.", histogram(func(s *stats) keylock.Histogram { return s.HoldTime })},
 }
 
-func gauge(field func(*stats) int) reader {
+func gauge[N int | float64](field func(*stats) N) reader {
 	return func(desc *prometheus.Desc, s *stats) (prometheus.Metric, error) {
 		return prometheus.NewConstMetric(desc, prometheus.GaugeValue, float64(field(s)))
 	}

@@ -28,6 +28,9 @@ func (f *fixed) Stats() keylock.Stats {
 		Keys: 1, Holders: 2, Waiters: 3, IdleKeys: 4, Granted: 5, Contended: 6, TimedOut: 7, Canceled: 8, Rejected: 9, Evicted: 10,
 		WaitTime: keylock.Histogram{Count: 5, SumSeconds: 1.5, Buckets: []keylock.Bucket{{UpperBound: 20 * time.Millisecond, Count: 4}}},
 		HoldTime: keylock.Histogram{Count: 3, SumSeconds: 7, Buckets: []keylock.Bucket{{UpperBound: time.Second, Count: 1}}},
+
+		FailedWaitTime: keylock.Histogram{Count: 9, SumSeconds: 270, Buckets: []keylock.Bucket{{UpperBound: time.Minute, Count: 8}}},
+		OldestHold:     24 * time.Hour, OldestWait: 250 * time.Millisecond, Pending: 11, Lost: 12,
 	}
 }
 
@@ -55,6 +58,8 @@ func TestEveryFieldFromOneCall(t *testing.T) {
 		"keylock_granted_total COUNTER 5", "keylock_contended_total COUNTER 6", "keylock_timed_out_total COUNTER 7",
 		"keylock_canceled_total COUNTER 8", "keylock_rejected_total COUNTER 9", "keylock_evicted_total COUNTER 10",
 		"keylock_wait_seconds 5 in 1.5 s, 4 up to 0.02 s", "keylock_hold_seconds 3 in 7 s, 1 up to 1 s",
+		"keylock_failed_wait_seconds 9 in 270 s, 8 up to 60 s", "keylock_pending_requests GAUGE 11", "keylock_lost_total COUNTER 12",
+		"keylock_oldest_hold_seconds GAUGE 86400", "keylock_oldest_wait_seconds GAUGE 0.25",
 	}, got)
 }
 
