@@ -3,57 +3,41 @@
 //	mux.Handle("/debug/keylock", dashboard.Handler(locks, dashboard.Config[string]{}))
 //
 // Like net/http/pprof it has no login, and it shows keys and labels: mount it behind
-// the program's own, and hide keys with [Config.FormatKey]. With ?format=json it
-// serves the same data as JSON, whose fields docs/monitoring.md lists.
+// the program's own, and hide keys with [Config.FormatKey]. With ?key=TEXT it looks
+// up one key, and with ?format=json it serves the same data as JSON, whose fields
+// docs/monitoring.md lists.
 package dashboard
 
 import (
 	"bytes"
 	"cmp"
-	"crypto/sha256"
-	_ "embed" // for the page
-	"encoding/base64"
 	"encoding/json"
 	"fmt"
-	"html/template"
 	"net/http"
 
 	"github.com/keylock/keylock"
 )
 
-// Source is a coordinator, in process or on etcd.
+// Source is a coordinator: in process, striped or on etcd. Its keys can be looked up
+// if it also has the method Inspect(K) keylock.KeyInfo[K].
 type Source[K comparable] interface {
 	Snapshot(maxKeys int) keylock.Snapshot[K]
 }
 
-// Config sets up a [Handler].
+// Config sets up a [Handler]. Its functions must be safe for concurrent use.
 type Config[K comparable] struct {
 	Title     string         // "" means "keylock"
 	FormatKey func(K) string // to shorten or hide keys; nil means fmt.Sprint
-	MaxKeys   int            // how many keys to list; 0 means 50 at present, and negative none
+	MaxKeys   int            // how many keys each list has; 0 means 50 at present, and negative none
+
+	// ParseKey turns the text of a look-up into a key. Its error is shown to whoever
+	// asked. Keys whose underlying type is a string or an integer need none, unless
+	// FormatKey is set or MaxKeys is negative: a look-up tells whether a guess is
+	// right, so where keys are hidden there is none without ParseKey.
+	ParseKey func(string) (K, error)
 }
 
 const defaultMaxKeys = 50
-
-var (
-	//go:embed assets/page.html
-	pageHTML string
-	//go:embed assets/page.css
-	pageCSS string
-	//go:embed assets/page.js
-	pageJS string
-
-	// Style and script are inline, so that the page needs one route under any path.
-	page   = template.Must(template.New("page").Parse(pageHTML))
-	policy = fmt.Sprintf("default-src 'none'; script-src %s; style-src %s; connect-src 'self'; img-src data:; "+
-		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
-		hashSource(pageJS), hashSource(pageCSS))
-)
-
-func hashSource(text string) string {
-	sum := sha256.Sum256([]byte(text))
-	return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
-}
 
 // Handler returns the dashboard of src. It works under any path, changes nothing,
 // answers only GET and HEAD, and registers itself nowhere. It panics if src is nil.
@@ -61,17 +45,21 @@ func Handler[K comparable](src Source[K], cfg Config[K]) http.Handler {
 	if src == nil {
 		panic("dashboard: src is nil")
 	}
-	cfg.Title = plain(cmp.Or(cfg.Title, "keylock"))
-	cfg.MaxKeys = cmp.Or(cfg.MaxKeys, defaultMaxKeys)
-	if cfg.FormatKey == nil {
-		cfg.FormatKey = func(key K) string { return fmt.Sprint(key) }
+	return &handler[K]{
+		src:     src,
+		title:   plain(cmp.Or(cfg.Title, "keylock")),
+		maxKeys: cmp.Or(cfg.MaxKeys, defaultMaxKeys),
+		names:   newNamer(cfg.FormatKey),
+		finder:  newFinder(src, cfg),
 	}
-	return &handler[K]{src, cfg}
 }
 
 type handler[K comparable] struct {
-	src Source[K]
-	cfg Config[K]
+	src     Source[K]
+	title   string
+	maxKeys int
+	names   namer[K]
+	finder  finder[K]
 }
 
 func (h *handler[K]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -85,25 +73,46 @@ func (h *handler[K]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 
-	var body bytes.Buffer
-	var err error
 	switch format := r.URL.Query().Get("format"); format {
 	case "", "html":
-		header.Set("Content-Type", "text/html; charset=utf-8")
-		err = page.Execute(&body, struct {
-			Title         string
-			Style, Script template.HTML
-		}{h.cfg.Title, template.HTML("<style>" + pageCSS + "</style>"), template.HTML("<script>" + pageJS + "</script>")})
+		var body bytes.Buffer
+		err := writePage(&body, h.title, h.finder.off == nil, h.names.exact && h.finder.builtIn)
+		respond(w, r, "text/html; charset=utf-8", body.Bytes(), err)
 	case "json":
-		header.Set("Content-Type", "application/json")
-		err = json.NewEncoder(&body).Encode(newReport(h.src.Snapshot(h.cfg.MaxKeys), h.cfg))
+		h.serveJSON(w, r)
 	default:
 		http.Error(w, fmt.Sprintf("unknown format %.40q: want html or json", format), http.StatusBadRequest)
+	}
+}
+
+func (h *handler[K]) serveJSON(w http.ResponseWriter, r *http.Request) {
+	key, asked, err := h.finder.keyIn(r.URL.RawQuery)
+	if err != nil {
+		http.Error(w, plain(err.Error()), http.StatusBadRequest)
 		return
 	}
+	snap := h.src.Snapshot(h.maxKeys)
+	report := newReport(h.title, snap, h.names)
+	if asked {
+		if snap.Taken.IsZero() { // every key would look free
+			w.Header().Set("Retry-After", "1")
+			http.Error(w, "the coordinator has not reached its store yet, so it cannot tell who holds the key", http.StatusServiceUnavailable)
+			return
+		}
+		found := newKeyReport(h.finder.inspect(key), snap.Taken, h.names)
+		report.Lookup = &found
+	}
+	body, err := json.Marshal(report)
+	respond(w, r, "application/json", append(body, '\n'), err)
+}
+
+func respond(w http.ResponseWriter, r *http.Request, contentType string, body []byte, err error) {
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
-	} else if r.Method == http.MethodGet {
-		_, _ = body.WriteTo(w) // it fails only if the client has gone
+		return
+	}
+	w.Header().Set("Content-Type", contentType)
+	if r.Method == http.MethodGet {
+		_, _ = w.Write(body) // it fails only if the client has gone
 	}
 }

@@ -37,8 +37,13 @@ func TestJSONFields(t *testing.T) {
 		Taken: taken,
 		Stats: keylock.Stats{
 			Keys: 3, Holders: 4, Waiters: 5, IdleKeys: 6, Granted: 7, Contended: 8, TimedOut: 9, Canceled: 10, Rejected: 11, Evicted: 12,
-			WaitTime: keylock.Histogram{Count: 7, SumSeconds: 1.5, Buckets: []keylock.Bucket{{UpperBound: time.Millisecond, Count: 2}}},
+			WaitTime:       keylock.Histogram{Count: 7, SumSeconds: 1.5, Buckets: []keylock.Bucket{{UpperBound: time.Millisecond, Count: 2}}},
+			FailedWaitTime: keylock.Histogram{Count: 13}, OldestHold: 14 * time.Second, OldestWait: 15 * time.Second, Pending: 16, Lost: 17,
 		},
+		Oldest: []keylock.KeyInfo[string]{{
+			Key: "o ", Permits: 1, NumHolders: 1,
+			Holders: []keylock.TicketInfo{{Request: keylock.Request{Weight: 1, Priority: -3}, Since: taken.Add(-time.Hour), Record: "/p/#/q/1/2"}},
+		}},
 		Busiest: []keylock.KeyInfo[string]{{
 			Key: "k", Permits: 3, Available: 1, NumHolders: 1, NumWaiters: 5,
 			Holders: []keylock.TicketInfo{{Request: keylock.Request{Weight: 2, Label: "h"}, Since: taken.Add(-time.Minute)}},
@@ -54,10 +59,16 @@ func TestJSONFields(t *testing.T) {
 			"keys": 3, "holders": 4, "waiters": 5, "idle_keys": 6,
 			"granted": 7, "contended": 8, "timed_out": 9, "canceled": 10, "rejected": 11, "evicted": 12,
 			"wait_time": {"count": 7, "sum_seconds": 1.5, "buckets": [{"upper_bound_seconds": 0.001, "count": 2}]},
-			"hold_time": {"count": 0, "sum_seconds": 0, "buckets": []}
+			"hold_time": {"count": 0, "sum_seconds": 0, "buckets": []},
+			"failed_wait_time": {"count": 13, "sum_seconds": 0, "buckets": []},
+			"oldest_hold_seconds": 14, "oldest_wait_seconds": 15, "pending": 16, "lost": 17
 		},
+		"oldest": [{
+			"key": "o ", "literal": "\"o \"", "id": "86b0e1bbe2765839", "permits": 1, "available": 0, "num_holders": 1, "num_waiters": 0, "waiters": [],
+			"holders": [{"label": "", "mode": "weighted", "weight": 1, "age_seconds": 3600, "priority": -3, "record": "/p/#/q/1/2"}]
+		}],
 		"busiest": [{
-			"key": "k", "permits": 3, "available": 1, "num_holders": 1, "num_waiters": 5,
+			"key": "k", "literal": "k", "id": "8254c329a92850f6", "permits": 3, "available": 1, "num_holders": 1, "num_waiters": 5,
 			"holders": [{"label": "h", "mode": "weighted", "weight": 2, "age_seconds": 60}],
 			"waiters": [
 				{"label": "", "mode": "shared", "weight": 0, "age_seconds": 1},
@@ -69,6 +80,7 @@ func TestJSONFields(t *testing.T) {
 	empty := request(dashboard.Handler(fixed{}, dashboard.Config[string]{}), "GET", "/?format=json").Body.String()
 	assert.Contains(t, empty, `"taken":null`)
 	assert.Contains(t, empty, `"busiest":[]`)
+	assert.Contains(t, empty, `"oldest":[]`)
 }
 
 func TestMethodsFormatsAndHeaders(t *testing.T) {
@@ -96,18 +108,23 @@ func TestMethodsFormatsAndHeaders(t *testing.T) {
 	}
 }
 
-type listing struct {
-	Title   string
-	Busiest []struct {
-		Key     string
-		Holders []struct{ Label string }
-	}
+type entry struct {
+	Key, Literal, ID string
+	Permits          int
+	Holders, Waiters []struct{ Label string }
 }
 
-func list(t *testing.T, h http.Handler) listing {
+type listing struct {
+	Title   string
+	Busiest []entry
+	Lookup  *entry
+}
+
+func list(t *testing.T, h http.Handler, query ...string) listing {
 	t.Helper()
 	var l listing
-	require.NoError(t, json.Unmarshal(request(h, "GET", "/?format=json").Body.Bytes(), &l))
+	w := request(h, "GET", "/?format=json&"+strings.Join(query, "&"))
+	require.NoError(t, json.Unmarshal(w.Body.Bytes(), &l), w.Body.String())
 	return l
 }
 

@@ -1,12 +1,7 @@
 package dashboard
 
 import (
-	"fmt"
-	"strconv"
-	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/keylock/keylock"
 )
@@ -19,6 +14,8 @@ type report struct {
 	Stats        stats       `json:"stats"`
 	Busiest      []keyReport `json:"busiest"`
 	KeysNotShown int         `json:"keys_not_shown"`
+	Oldest       []keyReport `json:"oldest"`
+	Lookup       *keyReport  `json:"lookup,omitempty"`
 }
 
 type stats struct {
@@ -34,6 +31,12 @@ type stats struct {
 	Evicted   uint64    `json:"evicted"`
 	WaitTime  histogram `json:"wait_time"`
 	HoldTime  histogram `json:"hold_time"`
+
+	FailedWaitTime    histogram `json:"failed_wait_time"`
+	OldestHoldSeconds float64   `json:"oldest_hold_seconds"`
+	OldestWaitSeconds float64   `json:"oldest_wait_seconds"`
+	Pending           int       `json:"pending"`
+	Lost              uint64    `json:"lost"`
 }
 
 type histogram struct {
@@ -49,6 +52,8 @@ type bucket struct {
 
 type keyReport struct {
 	Key        string   `json:"key"`
+	Literal    string   `json:"literal"`
+	ID         string   `json:"id"`
 	Permits    int      `json:"permits"`
 	Available  int      `json:"available"`
 	NumHolders int      `json:"num_holders"`
@@ -62,30 +67,43 @@ type ticket struct {
 	Mode       string  `json:"mode"`
 	Weight     int     `json:"weight"`
 	AgeSeconds float64 `json:"age_seconds"`
+	Priority   int     `json:"priority,omitempty"`
+	Record     string  `json:"record,omitempty"`
 }
 
-func newReport[K comparable](snap keylock.Snapshot[K], cfg Config[K]) report {
+func newReport[K comparable](title string, snap keylock.Snapshot[K], names namer[K]) report {
+	list := func(infos []keylock.KeyInfo[K]) []keyReport {
+		keys := make([]keyReport, len(infos))
+		for i, info := range infos {
+			keys[i] = newKeyReport(info, snap.Taken, names)
+		}
+		return keys
+	}
 	s := snap.Stats
 	r := report{
-		Title: cfg.Title,
+		Title: title,
 		Stats: stats{
 			s.Keys, s.Holders, s.Waiters, s.IdleKeys,
 			s.Granted, s.Contended, s.TimedOut, s.Canceled, s.Rejected, s.Evicted,
-			newHistogram(s.WaitTime), newHistogram(s.HoldTime),
+			newHistogram(s.WaitTime), newHistogram(s.HoldTime), newHistogram(s.FailedWaitTime),
+			s.OldestHold.Seconds(), s.OldestWait.Seconds(), s.Pending, s.Lost,
 		},
-		Busiest:      []keyReport{},
+		Busiest:      list(snap.Busiest),
 		KeysNotShown: max(0, s.Keys-len(snap.Busiest)),
+		Oldest:       list(snap.Oldest),
 	}
 	if !snap.Taken.IsZero() {
 		r.Taken = &snap.Taken
 	}
-	for _, k := range snap.Busiest {
-		r.Busiest = append(r.Busiest, keyReport{
-			plain(cfg.FormatKey(k.Key)), k.Permits, k.Available, k.NumHolders, k.NumWaiters,
-			newTickets(k.Holders, snap.Taken), newTickets(k.Waiters, snap.Taken),
-		})
-	}
 	return r
+}
+
+func newKeyReport[K comparable](k keylock.KeyInfo[K], now time.Time, names namer[K]) keyReport {
+	text, id := names.name(k.Key)
+	return keyReport{
+		plain(text), literal(text), id, k.Permits, k.Available, k.NumHolders, k.NumWaiters,
+		newTickets(k.Holders, now), newTickets(k.Waiters, now),
+	}
 }
 
 func newHistogram(h keylock.Histogram) histogram {
@@ -105,28 +123,7 @@ func newTickets(infos []keylock.TicketInfo, now time.Time) []ticket {
 		} else if info.Exclusive {
 			mode = "exclusive"
 		}
-		tickets[i] = ticket{plain(info.Label), mode, info.Weight, max(0, now.Sub(info.Since).Seconds())}
+		tickets[i] = ticket{plain(info.Label), mode, info.Weight, max(0, now.Sub(info.Since).Seconds()), info.Priority, info.Record}
 	}
 	return tickets
-}
-
-const maxText = 200
-
-// plain shortens s and spells out what cannot be seen, as a Go string literal would.
-// That includes the characters that reverse the text around them.
-func plain(s string) string {
-	var b strings.Builder
-	for rest := s; rest != ""; {
-		if b.Len() >= maxText {
-			return fmt.Sprintf("%s… (%d bytes)", &b, len(s))
-		}
-		r, size := utf8.DecodeRuneInString(rest)
-		char := rest[:size]
-		if !unicode.IsPrint(r) || !utf8.ValidString(char) {
-			char = strings.Trim(strconv.QuoteToASCII(char), `"`)
-		}
-		b.WriteString(char)
-		rest = rest[size:]
-	}
-	return b.String()
 }

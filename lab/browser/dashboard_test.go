@@ -1,18 +1,8 @@
-// Package browser tests the dashboard in real Chromium.
 package browser
 
 import (
-	"context"
-	"flag"
 	"fmt"
-	"net/http"
-	"net/http/httptest"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"regexp"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -26,93 +16,6 @@ import (
 	"github.com/keylock/keylock/dashboard"
 )
 
-var shots = flag.String("shots", "", "save screenshots in this directory")
-
-// A tab shows the dashboard of locks.
-type tab struct {
-	t     *testing.T
-	ctx   context.Context
-	locks keylock.Coordinator[string]
-	down  atomic.Bool
-}
-
-func findChromium(t *testing.T) string {
-	for _, name := range []string{"chromium", "chromium-browser", "google-chrome"} {
-		if path, err := exec.LookPath(name); err == nil {
-			return path
-		}
-	}
-	require.Empty(t, os.Getenv("CI"), "CI must have Chromium on PATH")
-	t.Skip("Chromium is not on PATH")
-	return ""
-}
-
-func open(t *testing.T, cfg dashboard.Config[string]) *tab {
-	// chromedp turns the sandbox off by itself when it runs as root.
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(findChromium(t)), chromedp.WSURLReadTimeout(time.Minute),
-		chromedp.DisableGPU, chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true),
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
-	p := &tab{t: t}
-	handler := dashboard.Handler(&p.locks, cfg)
-	mux := http.NewServeMux()
-	mux.HandleFunc("/some/deep/path", func(w http.ResponseWriter, r *http.Request) {
-		if p.down.Load() {
-			panic(http.ErrAbortHandler)
-		}
-		handler.ServeHTTP(w, r)
-	})
-	server := httptest.NewServer(mux)
-	t.Cleanup(server.Close)
-
-	ctx, cancel := chromedp.NewExecAllocator(context.Background(), options...)
-	t.Cleanup(cancel)
-	p.ctx, cancel = chromedp.NewContext(ctx)
-	t.Cleanup(cancel)
-	p.do(chromedp.EmulateViewport(1200, 800), chromedp.Navigate(server.URL+"/some/deep/path"))
-	p.shows("#status", "Live")
-	return p
-}
-
-func (p *tab) do(steps ...chromedp.Action[chromedp.Void]) {
-	p.t.Helper()
-	require.NoError(p.t, chromedp.Do(p.ctx, steps...))
-}
-
-func eval[T any](p *tab, expression string) T {
-	p.t.Helper()
-	value, err := chromedp.Run(p.ctx, chromedp.Evaluate[T](expression))
-	require.NoError(p.t, err)
-	return value
-}
-
-func (p *tab) text(selector string) string {
-	return eval[string](p, fmt.Sprintf("document.querySelector(%q)?.innerText.replace(/\\s+/g, ' ') ?? ''", selector))
-}
-
-// shows waits for the text under selector to match pattern.
-func (p *tab) shows(selector, pattern string) {
-	p.t.Helper()
-	for giveUp := time.Now().Add(30 * time.Second); time.Now().Before(giveUp); time.Sleep(20 * time.Millisecond) {
-		if regexp.MustCompile(pattern).MatchString(p.text(selector)) {
-			return
-		}
-	}
-	require.Regexp(p.t, pattern, p.text(selector))
-}
-
-func (p *tab) hold(key string, opts ...keylock.Option) keylock.Ticket {
-	ticket := keylock.Must(p.locks.Reserve(key, opts...))
-	p.t.Cleanup(ticket.Cancel)
-	return ticket
-}
-
-func (p *tab) shoot(name string) {
-	if *shots != "" {
-		picture := keylock.Must(chromedp.Run(p.ctx, chromedp.CaptureScreenshot()))
-		require.NoError(p.t, os.WriteFile(filepath.Join(*shots, name+".png"), picture, 0o644))
-	}
-}
-
 func TestShowsALineAndFollowsIt(t *testing.T) {
 	p := open(t, dashboard.Config[string]{})
 	p.shows("#keys", "No key is in use")
@@ -122,12 +25,11 @@ func TestShowsALineAndFollowsIt(t *testing.T) {
 	p.hold("volume-1", keylock.Label("resize"))
 	p.hold("volume-1", keylock.Label("list"), keylock.Shared())
 	p.shows(".key", `volume-1 .* Holding \(1\) backup exclusive .* Waiting, in order \(2\) 1\. resize 1 permit .* 2\. list shared`)
-	p.shows("#oldest", "on volume-1 by backup")
 	p.shows("#waiters", "^2$")
 
 	holder.Cancel()
 	p.shows(".key", `1 of 1 permit in use Holding \(1\) resize .* Waiting, in order \(1\) 1\. list`)
-	p.shows("#hold", `\d.* / \d`)
+	p.shows("#hold", `p50 .*\d.* p99 .*\d`)
 }
 
 func TestTimesCoverOnlyTheLastMinute(t *testing.T) {
@@ -146,6 +48,8 @@ func TestHostileTextRunsNoScript(t *testing.T) {
 		p.hold(text, keylock.Label(text))
 	}
 	p.shows("#in-use", "^5$")
+	p.lookUp(attack)
+	p.shows("#lookup", "Holding")
 	assert.Equal(t, attack, p.text("h1"))
 	for _, want := range []string{attack, `\xff\x00\u202e`, "(1048576 bytes)"} {
 		assert.Contains(t, p.text("#keys"), want)
@@ -161,7 +65,7 @@ func TestHostileTextRunsNoScript(t *testing.T) {
 	assert.NotEqual(t, light, eval[string](p, "getComputedStyle(document.body).backgroundColor"))
 	p.shoot("hostile-phone-dark")
 
-	eval[bool](p, "console.log('the end'), true")
+	p.run("console.log('the end')")
 	for message, err := range console {
 		require.NoError(t, err)
 		require.Equal(t, "the end", message.Text, "an error or a violation of the policy")
@@ -184,7 +88,7 @@ func TestRefreshKeepsFilterScrollAndFocus(t *testing.T) {
 	p.shows(".key", "8\\. job 7")
 	p.shoot("filtered")
 
-	eval[bool](p, "scrollTo(0, 300), true")
+	p.run("scrollTo(0, 300)")
 	p.hold("one more")
 	p.shows("#in-use", "^46$")
 	assert.Equal(t, "300 ANT-1 Show fewer 11", eval[string](p,
@@ -196,15 +100,15 @@ func TestPausesAndReportsAnOutage(t *testing.T) {
 	p.do(chromedp.KeyEvent("p"))
 	p.shows("#status", "Paused")
 	p.hold("k")
-	time.Sleep(2500 * time.Millisecond) // two refreshes that must not happen
+	time.Sleep(5 * refresh) // refreshes that must not happen
 	assert.Equal(t, "0", p.text("#in-use"))
 	p.do(chromedp.Click("#pause"))
 	p.shows("#in-use", "^1$")
 
-	p.down.Store(true)
+	p.intercept(hangUp)
 	p.shows("#problem", "not answering")
 	p.shows(".key", "^k ")
 	p.shoot("outage")
-	p.down.Store(false)
+	p.intercept(nil)
 	p.shows("#status", "Live")
 }

@@ -1,0 +1,130 @@
+// The lists of keys: the oldest holds, and a card for each of the busiest.
+
+const FOLDED = 5; // rows listed before "Show more"
+const unfolded = new Set(); // names of lists
+
+const labelOf = (t) => (t.label ? el("bdi", "label", t.label) : el("span", "label quiet", "no label"));
+const recordOf = (t) => t.record && el("span", "record quiet", "record ", el("code", "", t.record));
+
+// tagOf tells k from the listed keys that read the same.
+function tagOf(k, report) {
+  const twin = [...report.busiest, ...report.oldest].some((other) => other.id !== k.id && other.literal.normalize() === k.literal.normalize());
+  return twin && set(el("span", "tag quiet", `#${k.id.slice(0, 6)}`), { title: "Another key is shown with the same text" });
+}
+
+function foldButton(list) {
+  const open = unfolded.has(list);
+  return set(el("button", "link", open ? "Show fewer" : "Show more"), { type: "button", "data-fold": list, "aria-expanded": open });
+}
+
+// toggleFold keeps the list in view, since folding pulls what was below it up past the reader.
+function toggleFold(button, redraw) {
+  const list = button.dataset.fold, home = button.closest(".key, section");
+  if (!unfolded.delete(list)) unfolded.add(list);
+  redraw();
+  if (!unfolded.has(list) && home.getBoundingClientRect().top < $("top").offsetHeight) home.scrollIntoView();
+}
+
+const drawn = new Map(); // the keys that each list has
+
+// patchKeys draws a list of keys, or empty. A key that the reader is using stays when it leaves the list.
+function patchKeys(parent, listed, render, empty) {
+  const keys = [...listed];
+  for (const [i, k] of (drawn.get(parent) ?? []).entries()) {
+    const stays = !listed.some(({ id }) => id === k.id) && inUse(parent.querySelector(`:scope > [data-id="${k.id}"]`));
+    if (stays) keys.splice(i, 0, { ...k, gone: true });
+  }
+  drawn.set(parent, keys);
+  patch(parent, ...keys.map(render), !listed.length && empty);
+}
+
+const goneNote = (k) => k.gone && el("p", "gone", "No longer listed. This is how it was last seen.");
+
+function ticketRow(t, place) {
+  return set(el("li", "",
+    place && el("span", "place", `${place}.`),
+    labelOf(t),
+    t.priority && el("span", "priority", `priority ${t.priority}`),
+    el("span", "mode", t.mode === "weighted" ? plural(t.weight, "permit") : t.mode),
+    el("span", "age", duration(t.age_seconds)),
+    !place && recordOf(t)), { "data-id": t.record ?? t.label });
+}
+
+function ticketList(list, kind, heading, tickets, total, query) {
+  if (!total) return el("div", `${kind} quiet`, "Nobody waits");
+  const open = unfolded.has(list);
+  const rows = tickets.flatMap((t, i) => (i < FOLDED || open || (query && matches(t.label, query)) ? ticketRow(t, kind === "waiters" && i + 1) : []));
+  const rest = count(total - rows.length);
+  return el("div", kind, el("h4", "", `${heading} (${count(total)})`), el("ol", "", ...rows), el("p", "quiet",
+    total > rows.length && (open ? `Only the first ${rows.length} can be listed; there are ${rest} more. ` : `${rest} more not shown. `),
+    tickets.length > FOLDED && foldButton(list)));
+}
+
+function usage(k) {
+  const mode = k.holders[0]?.mode;
+  if (mode === "shared") return `Shared by ${plural(k.num_holders, "holder")}`;
+  if (mode === "exclusive") return "Held exclusively";
+  // Holders keep what they have when a limit is lowered. One that is not listed has a permit or more.
+  const unlisted = k.num_holders - k.holders.length;
+  const taken = k.holders.reduce((sum, t) => sum + t.weight, unlisted);
+  if (taken > k.permits) return `${unlisted ? "At least " : ""}${plural(taken, "permit")} in use, over the limit of ${count(k.permits)}`;
+  return `${count(k.permits - k.available)} of ${plural(k.permits, "permit")} in use`;
+}
+
+// place names where on the page the card is, since a key can have two.
+function keyCard(k, report, place, query) {
+  const gauge = set(el("progress", ""), { max: k.permits, value: k.permits - k.available, "aria-hidden": true });
+  return set(el("article", "key",
+    el("div", "about", el("h3", "name", k.literal), tagOf(k, report), gauge, el("p", "quiet", usage(k))),
+    ticketList(`${place} holders ${k.id}`, "holders", "Holding", k.holders, k.num_holders, query),
+    ticketList(`${place} waiters ${k.id}`, "waiters", "Waiting, in order", k.waiters, k.num_waiters, query),
+    goneNote(k)), { "data-id": k.id });
+}
+
+function oldestRow(k, report) {
+  const [t] = k.holders;
+  const others = [k.num_holders > 1 && plural(k.num_holders - 1, "other holder"), k.num_waiters && `${count(k.num_waiters)} waiting`];
+  return set(el("li", "",
+    el("b", "age", duration(t.age_seconds)),
+    el("div", "about", el("code", "name", k.literal), tagOf(k, report)),
+    el("div", "holder", labelOf(t), t.priority && el("span", "priority", ` priority ${t.priority}`), recordOf(t)),
+    el("span", "others quiet", others.filter(Boolean).join(", ")),
+    lookupLink(k),
+    goneNote(k)), { "data-id": k.id });
+}
+
+// whyNone says why a list of keys is empty.
+function whyNone(report) {
+  if (!report.taken) return ["No data yet", "The coordinator has not reached its store."];
+  if (report.keys_not_shown) return ["No keys are listed", "This dashboard is set up to show totals only."];
+  return ["No key is in use", "Keys appear here while they are held or awaited. Holds shorter than a refresh may show only in the rates above. Name requests with keylock.Label to see who is who."];
+}
+
+function drawOldest(report) {
+  const held = report.oldest.filter((k) => k.holders.length);
+  const rows = held.slice(0, unfolded.has("oldest") ? Infinity : FOLDED);
+  const age = report.stats.oldest_hold_seconds;
+  const none = age ? `The oldest has lasted ${duration(age)}.` : report.busiest.length ? "None is listed." : `${whyNone(report)[0]}.`;
+  patchKeys($("oldest"), rows, (k) => oldestRow(k, report), el("li", "none quiet", none));
+  patch($("oldest-more"), held.length > FOLDED && foldButton("oldest"));
+}
+
+function drawBusiest(report) {
+  const typed = $("filter").value.trim(), query = fold(typed);
+  const shown = report.busiest.filter((k) =>
+    !query || [k.literal, ...[...k.holders, ...k.waiters].map((t) => t.label)].some((text) => matches(text, query)));
+  const [heading, advice] = report.busiest.length
+    ? [`No listed key or label contains “${typed}”`, "The filter covers only the busiest keys. Press Escape to clear it. "]
+    : whyNone(report);
+  const empty = el("div", "empty", el("h3", "", heading), el("p", "quiet", advice, typed && lookupButton($("filter").value)));
+
+  // A shorter list must not pull the page up under the reader.
+  const keys = $("keys");
+  keys.style.minHeight = scrollY > 0 ? `${Math.max(0, innerHeight - keys.getBoundingClientRect().top)}px` : "";
+  patchKeys(keys, shown, (k) => keyCard(k, report, "busiest", query), empty);
+
+  const filtered = report.busiest.length - shown.length;
+  patch($("more"),
+    filtered && `${plural(filtered, "key")} hidden by the filter. `,
+    report.keys_not_shown && `${plural(report.keys_not_shown, "more key")} in use, not shown.`);
+}
