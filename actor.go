@@ -9,75 +9,75 @@ import (
 
 const mailboxSize = 64
 
-// An owner holds all state of one shard. Other goroutines use only its mailbox,
-// its life and the pool of calls; the rest belongs to whichever goroutine is in run.
+// An owner is the loop around one shard: it feeds the shard messages and the time,
+// and delivers its verdicts. Its methods run on the goroutine that is in run. Others
+// use only the mailbox and the pool.
 type owner[K comparable] struct {
 	mailbox mailbox.Mailbox[message[K]]
-	life    *life
-	calls   *sync.Pool // of *call[K]; one for all owners, since a goroutine moves between them
+	tickets sync.Pool // of *ticket[K]
 
-	now        time.Duration // since life.epoch; read once for each batch of messages
-	maxWaiters int
-	keys       table[K]
-	contended  list[entry[K]] // the entries that have waiters
-	deadlines  deadlines[K]
-	spare      *ticket[K] // unused, and quicker to reach than the pool
-	tickets    sync.Pool  // of *ticket[K]
-	arrivals   uint64     // the id of the latest ticket
-	tally      tally
-	drained    chan struct{} // if not nil, closed once no key is in use
+	life    *life
+	shard   shard[K]
+	outbox  outbox[K]
+	timer   *time.Timer   // for the earliest deadline; made when first needed
+	armedAt time.Duration // when the timer fires; 0 if it is not set
+	drained chan struct{} // if not nil, closed once no key is in use
 }
 
 type message[K comparable] struct {
-	op    op
-	call  *call[K]
-	place place[K] // for opRelease
+	op     op
+	ticket *ticket[K]
+	id     uint64   // for opRelease
+	call   *call[K] // gets the one answer to opPeek, opUnlock and opVisit
 }
 
 type op uint8
 
 const (
-	opAcquire  op = iota // answered with a verdict
-	opWithdraw           // the caller stopped waiting; answered with done
-	opRelease            // not answered
-	opUnlock             // answered with done or notHeld
-	opVisit              // run call.visit; answered with done
-	opWake               // the timer fired; not answered
+	opAcquire op = iota // the ticket gets a verdict
+	opRelease           // not answered; the ticket is the owner's to recycle
+	opLeave             // release or withdraw; the ticket is given back with left
+	opPeek              // answered with the ticket's verdict so far
+	opUnlock            // answered with done or notHeld
+	opVisit             // run call.visit; answered with done
+	opWake              // the timer fired; not answered
 )
 
-func newOwner[K comparable](life *life, calls *sync.Pool, maxWaiters, maxIdle int) *owner[K] {
-	o := &owner[K]{life: life, calls: calls, maxWaiters: maxWaiters}
-	o.keys.init(maxIdle)
-	o.deadlines.wake = func() { o.mailbox.Send(message[K]{op: opWake}) }
+func newOwner[K comparable](life *life, maxWaiters, maxIdle int) *owner[K] {
+	o := &owner[K]{life: life}
+	o.shard.init(life.epoch, maxWaiters, maxIdle, o.deliver)
 	o.mailbox.Init(mailboxSize, o.run)
 	return o
 }
 
 // run serves messages until none is left and nothing is held.
 func (o *owner[K]) run() {
-	served := 0
-	for {
-		m := o.mailbox.Receive()
+	var m message[K]
+	for served, received := 0, false; ; {
+		if !received {
+			m = o.mailbox.Receive()
+		}
 		// These were all sent before the clock is read, so no timeout starts early.
 		queued := o.mailbox.Queued()
-		o.now = time.Since(o.life.epoch)
-		o.serve(m)
+		now := time.Since(o.life.epoch)
+		o.serve(m, now)
 		for range queued {
-			o.serve(o.mailbox.Receive())
+			o.serve(o.mailbox.Receive(), now)
 		}
 		served += 1 + queued
 
-		if o.keys.inUse.len == 0 && o.drained != nil {
+		inUse := o.shard.keys.inUse.len > 0
+		if !inUse && o.drained != nil {
 			close(o.drained)
 			o.drained = nil
 		}
-		if o.keys.inUse.len > 0 && !o.life.isClosed() {
-			if o.deadlines.needsArming() {
-				o.deadlines.arm(o.now)
-			}
+		if at := o.shard.deadlines.earliest(); at != never && (o.armedAt == 0 || at < o.armedAt) {
+			o.arm(at, now)
+		}
+		if received = !o.outbox.isEmpty() && o.outbox.flush(o.mailbox.Messages(), &m); received || inUse && !o.shard.closed {
 			continue
 		}
-		o.deadlines.disarm()
+		o.disarm()
 		if o.mailbox.Settle(served) {
 			return
 		}
@@ -85,145 +85,85 @@ func (o *owner[K]) run() {
 	}
 }
 
-func (o *owner[K]) serve(m message[K]) {
+func (o *owner[K]) serve(m message[K], now time.Duration) {
+	s, t := &o.shard, m.ticket
 	// Checked before every message rather than on one from Close: a waiter failed
 	// on another shard may release a key here, which must then go to nobody.
 	if o.life.isClosed() {
-		o.failAllWaiters()
+		s.close()
 	}
-	for o.deadlines.mayBeDue(o.now) {
-		if t := o.deadlines.due(o.now); t != nil {
-			o.fail(t, timedOut)
-		}
-	}
+	s.tick(now)
 
 	switch m.op {
 	case opAcquire:
-		o.acquire(m.call)
+		s.acquire(t)
 	case opRelease:
-		if m.place.isCurrent() {
-			o.release(m.place.ticket)
+		if t.id == m.id {
+			s.release(t)
+			recycle(t)
 		}
-	case opWithdraw:
-		if t := m.call.waitingTicket(); t != nil {
-			o.fail(t, withdrawn)
-		}
-		m.call.answers <- done
+	case opLeave:
+		s.leave(t)
+	case opPeek:
+		m.call.answers <- t.verdict
 	case opUnlock:
-		m.call.answers <- o.unlock(m.call.key)
+		answer := notHeld
+		if released := s.unlock(t.key, kindOf(&t.Request)); released != nil {
+			recycle(released)
+			answer = done
+		}
+		m.call.answers <- answer
 	case opVisit:
-		m.call.visit(o)
+		m.call.visit(s)
 		m.call.answers <- done
 	case opWake:
-		o.deadlines.disarm() // so that run sets it again
+		o.disarm() // so that run sets it again
 	}
 }
 
-// acquire grants c's key, refuses it, or puts c in line.
-func (o *owner[K]) acquire(c *call[K]) {
-	if !o.life.isOpen() {
-		c.answers <- closed
-		return
-	}
-	e := o.keys.use(c.key, o.now)
-	if e.permits != c.permits {
-		e.permits = c.permits
-		o.advance(e)
-	}
-	c.waited = false
-	switch {
-	case e.admits(&c.req):
-		o.grant(o.newTicket(c, e))
-	case c.req.NoWait:
-		o.refuse(c, busy)
-	case c.req.HasTimeout && c.req.Timeout == 0:
-		o.refuse(c, timedOut)
-	case o.maxWaiters > 0 && e.waiters.len >= o.maxWaiters:
-		o.refuse(c, queueFull)
-	default:
-		c.waited = true
-		o.enqueue(o.newTicket(c, e))
-		if c.wantsReceipt {
-			c.answers <- waiting
+// deliver passes a verdict on to whoever waits for it, and never blocks.
+func (o *owner[K]) deliver(t *ticket[K], v verdict) {
+	if v == waiting {
+		if t.call == nil {
+			return
+		}
+		if !t.several {
+			t.call.waited = true
+		}
+		if !t.call.wantsReceipt {
+			return
 		}
 	}
-}
-
-func (o *owner[K]) grant(t *ticket[K]) {
-	t.entry.addHolder(t)
-	o.tally.granted(o.now - t.since)
-	c := t.call
-	t.call, t.since = nil, o.now
-	c.answers <- granted
-}
-
-func (o *owner[K]) refuse(c *call[K], v verdict) {
-	o.tally.refused(v)
-	c.answers <- v
-}
-
-func (o *owner[K]) release(t *ticket[K]) {
-	e := t.entry
-	e.removeHolder(t)
-	o.tally.released(o.now - t.since)
-	o.recycle(t)
-	if e.waiters.len > 0 {
-		o.advance(e)
-	} else if e.holders.len == 0 {
-		o.keys.retire(e)
+	if t.task != nil {
+		o.outbox.add(t.task, v)
+	} else {
+		t.call.answers <- v
 	}
 }
 
-// advance grants the waiters at the head of e's line for as long as they fit.
-func (o *owner[K]) advance(e *entry[K]) {
-	for t := e.next(); t != nil; t = e.next() {
-		o.dequeue(t)
-		o.grant(t)
+func (o *owner[K]) arm(at, now time.Duration) {
+	if o.armedAt = at; o.timer == nil {
+		o.timer = time.AfterFunc(at-now, func() { o.mailbox.Send(message[K]{op: opWake}) })
+	} else {
+		o.timer.Reset(at - now)
 	}
 }
 
-func (o *owner[K]) enqueue(t *ticket[K]) {
-	e := t.entry
-	if e.waiters.len == 0 {
-		o.contended.push(&e.contendedLink, e)
-	}
-	e.waiters.push(&t.link, t)
-	if at := t.deadline(); at != never {
-		o.deadlines.add(t, at)
-	}
-	o.tally.waiters++
-	o.tally.contended++
-}
-
-func (o *owner[K]) dequeue(t *ticket[K]) {
-	e := t.entry
-	e.waiters.remove(&t.link)
-	if e.waiters.len == 0 {
-		o.contended.remove(&e.contendedLink)
-	}
-	if at := t.deadline(); at != never {
-		o.deadlines.remove(t, at)
-	}
-	o.tally.waiters--
-}
-
-// fail takes a waiter out of its line and lets those behind it move up. The key
-// stays in use, because a line with a waiter always has a holder.
-func (o *owner[K]) fail(t *ticket[K], v verdict) {
-	e := t.entry
-	o.drop(t, v)
-	o.advance(e)
-}
-
-func (o *owner[K]) failAllWaiters() {
-	for o.contended.len > 0 {
-		o.drop(o.contended.first().waiters.first(), closed)
+// disarm stops the timer, so that it cannot restart a stopped owner or keep one alive.
+func (o *owner[K]) disarm() {
+	if o.armedAt != 0 {
+		o.armedAt = 0
+		o.timer.Stop()
 	}
 }
 
-func (o *owner[K]) drop(t *ticket[K], v verdict) {
-	c := t.call
-	o.dequeue(t)
-	o.recycle(t)
-	o.refuse(c, v)
+// whenDrained returns a channel that is closed once no key is in use, or nil if none is.
+func (o *owner[K]) whenDrained() <-chan struct{} {
+	if o.shard.keys.inUse.len == 0 {
+		return nil
+	}
+	if o.drained == nil {
+		o.drained = make(chan struct{})
+	}
+	return o.drained
 }

@@ -1,174 +1,166 @@
 package keylock
 
 import (
-	"cmp"
 	"context"
 	"sync/atomic"
 )
 
-// A verdict is an owner's answer. The failures come first, in the order in which
-// they take precedence when a call for several keys meets more than one.
-type verdict uint8
+// A call that has had more keys than this is not kept for reuse.
+const maxPooledKeys = 64
 
-const (
-	closed verdict = iota
-	busy
-	timedOut
-	queueFull
-	deadlocked
-	withdrawn
-	granted
-	waiting // no verdict yet; also the receipt for a place in line
-	done    // a withdrawal, an unlock or a visit has been served
-	notHeld // there was nothing to unlock
-)
-
-// A call is the caller's side of one request to an owner. Every request gets
-// exactly one verdict, and the caller never leaves before it has read that. So no
-// grant is lost, and the owner never reads a key after its caller has returned.
+// A call is the caller's side of a request that it waits for. Every ticket gets
+// exactly one verdict, and the caller never walks away before it has read that. So no
+// grant is lost, and no owner reads a key after its caller has returned.
 type call[K comparable] struct {
-	owner *owner[K]
-	// At most two answers are ever unread (a receipt and a verdict, or a verdict
-	// and done), so the owner never blocks on it.
+	c *Coordinator[K]
+	// At most two answers for each ticket are ever unread (a receipt and a verdict, or
+	// a verdict and left), so an owner never blocks on it.
 	answers chan verdict
 	uses    atomic.Uint64 // how many reservations were claimed; see reserve.go
 
 	// Set by the caller before it sends.
-	key          K
-	req          Request
-	permits      int
+	tickets      []*ticket[K]
 	wantsReceipt bool // if there is no verdict at once, say so
-	visit        func(*owner[K])
+	visit        func(*shard[K])
 
-	// Set by the owner before it answers.
-	place  place[K]
-	cycle  *cycle[K] // for deadlocked
-	waited bool      // the request had to wait; kept across uses as a guess about the next
+	waited bool // set by the owner: the last ticket had to wait
 
 	// The caller's own.
-	verdict verdict // the last answer to the request
-	index   int     // of key, in a call for several
+	undecided int // tickets whose verdict is unread
+	refused   bool
 }
 
-func (o *owner[K]) newCall() *call[K] {
-	c, ok := o.calls.Get().(*call[K])
-	if !ok {
-		c = &call[K]{answers: make(chan verdict, 2)}
+// join is the one way in for every call. It checks the request and sends it to its
+// owners; wait or abandon must follow.
+func (c *Coordinator[K]) join(ctx context.Context, keys []K, opts []Option, by method) (_ *call[K], err error) {
+	c.start()
+	k := c.newCall()
+	if k.tickets, err = c.prepare(ctx, k.tickets, keys, opts, by); err != nil {
+		recycle(k.tickets...)
+		k.recycle()
+		return nil, err
 	}
-	c.owner, c.verdict = o, waiting
-	return c
+	if k.undecided = len(k.tickets); cap(k.answers) < 2*k.undecided {
+		k.answers = make(chan verdict, 2*k.undecided)
+	}
+	for _, t := range k.tickets {
+		t.call = k
+	}
+	// A receipt comes promptly, and so needs no select on the context. If the last
+	// request made with k did not wait, this one will probably not either: a right
+	// guess saves that select, and a wrong one costs a goroutine switch.
+	k.wantsReceipt = k.undecided == 1 && (by&needsReceipt != 0 || !k.waited)
+	k.waited = false
+	c.submit(ctx, k.tickets, false)
+	if k.wantsReceipt {
+		k.take(<-k.answers)
+	}
+	return k, nil
 }
 
-func (c *call[K]) recycle() {
-	var noKey K
-	c.key, c.req.Label, c.wantsReceipt, c.visit = noKey, "", false, nil
-	c.place, c.cycle = place[K]{}, nil
-	c.owner.calls.Put(c)
+// wait turns the verdicts into a hold and the context for its callback, or into an error.
+func (k *call[K]) wait(ctx context.Context) (context.Context, Hold, error) {
+	for k.undecided > 0 && !k.refused {
+		ended := ctx.Done() // asked for only now, as it may allocate
+		if ended == nil {
+			k.take(<-k.answers) // much cheaper than a select
+			continue
+		}
+		select {
+		case v := <-k.answers:
+			k.take(v)
+		case <-ended:
+			return nil, Hold{}, k.abandon(ctx)
+		}
+	}
+	if k.refused || ctx.Err() != nil {
+		return nil, Hold{}, k.abandon(ctx)
+	}
+
+	hold := holdOf(k.tickets)
+	if k.c.takesNotes {
+		k.c.observeGrant(ctx, k.tickets, hold)
+		ctx = k.c.callbackContext(ctx, k.tickets)
+	}
+	for _, t := range k.tickets {
+		if t.call = nil; t.byKey {
+			t.returned.Store(true)
+		}
+	}
+	k.recycle()
+	return ctx, hold, nil
 }
 
-func (c *call[K]) send() {
-	c.owner.mailbox.Send(message[K]{op: opAcquire, call: c})
-}
-
-// submit sends c's request. If the last one made with c did not wait, it asks for a
-// receipt, which comes promptly and so needs no select on the context. A right
-// guess saves that select; a wrong one costs a goroutine switch.
-func (c *call[K]) submit() {
-	c.wantsReceipt = !c.waited
-	c.send()
-}
-
-// awaitReceipt reads c's first answer, if that was asked to come at once.
-func (c *call[K]) awaitReceipt() {
-	if c.wantsReceipt {
-		c.verdict = <-c.answers
+func (k *call[K]) take(v verdict) {
+	if v != waiting {
+		k.undecided--
+		k.refused = k.refused || v != granted
 	}
 }
 
-// await reads the verdict, unless ended is closed first. c must be waiting, with any
-// receipt read. Callers ask a context for ended only then, as it may allocate one.
-func (c *call[K]) await(ended <-chan struct{}) {
-	if ended == nil {
-		c.verdict = <-c.answers // much cheaper than a select
+// abandon undoes a call that was refused or whose ctx has ended, and says why.
+func (k *call[K]) abandon(ctx context.Context) error {
+	k.leave()
+	return k.fail(ctx, failure(ctx, k.tickets))
+}
+
+// leave takes the tickets out of their lines, whatever became of them: a grant that
+// crossed this is given back. They are then the caller's again, each with its verdict.
+func (k *call[K]) leave() {
+	if k.refused && len(k.tickets) == 1 {
 		return
 	}
-	select {
-	case c.verdict = <-c.answers:
-	case <-ended:
+	k.c.send(opLeave, k.tickets) // the way that they came, so as not to overtake them
+	for range k.tickets {
+		for <-k.answers != left {
+		}
 	}
 }
 
-// finish waits for the verdict, turns it into a hold or an error, and recycles c.
-func (c *call[K]) finish(ctx context.Context) (place[K], error) {
-	if c.verdict == waiting {
-		c.await(ctx.Done())
-	}
-	if c.verdict != granted || ctx.Err() != nil {
-		return place[K]{}, c.abandon(ctx)
-	}
-	hold := c.place
-	c.recycle()
-	return hold, nil
-}
-
-// abandon undoes and recycles a call that was refused or whose ctx has ended, and says why.
-func (c *call[K]) abandon(ctx context.Context) error {
-	giveBack(c)
-	err := cmp.Or(ctx.Err(), c.err())
-	c.recycle()
+// fail ends a call whose tickets have left, and returns err.
+func (k *call[K]) fail(ctx context.Context, err error) error {
+	k.c.observe(ctx, k.tickets, err)
+	recycle(k.tickets...)
+	k.recycle()
 	return err
 }
 
-// giveBack undoes calls, whatever became of them, and leaves each with its verdict.
-func giveBack[K comparable](calls ...*call[K]) {
-	for _, c := range calls {
-		if c.verdict == waiting {
-			c.owner.mailbox.Send(message[K]{op: opWithdraw, call: c})
-		}
+func (c *Coordinator[K]) newCall() *call[K] {
+	if k, ok := c.calls.Get().(*call[K]); ok {
+		return k
 	}
-	for _, c := range calls {
-		if c.verdict == waiting {
-			for v := <-c.answers; v != done; v = <-c.answers {
-				c.verdict = v
-			}
-		}
-		if c.verdict == granted {
-			c.place.release()
-		}
-	}
+	return &call[K]{c: c, answers: make(chan verdict, 2)}
 }
 
-func (c *call[K]) err() error {
-	switch c.verdict {
-	case closed:
-		return ErrClosed
-	case busy:
-		return ErrBusy
-	case timedOut:
-		return ErrTimeout
-	case queueFull:
-		return ErrQueueFull
-	case deadlocked:
-		return c.cycle
-	default:
-		return context.Canceled
+func (k *call[K]) recycle() {
+	if len(k.tickets) > maxPooledKeys {
+		return
 	}
+	for i := range k.tickets { // quicker than clear, for one
+		k.tickets[i] = nil
+	}
+	k.tickets, k.visit, k.refused = k.tickets[:0], nil, false
+	k.c.calls.Put(k)
 }
 
-// waitingTicket returns c's ticket if it is still in line. Only the owner calls it.
-func (c *call[K]) waitingTicket() *ticket[K] {
-	if c.place.isCurrent() && c.place.ticket.call != nil {
-		return c.place.ticket
-	}
-	return nil
+// exchange sends o a message that gets one answer, and returns that.
+func (c *Coordinator[K]) exchange(o *owner[K], op op, t *ticket[K], visit func(*shard[K])) verdict {
+	k := c.newCall()
+	k.visit = visit
+	o.mailbox.Send(message[K]{op: op, ticket: t, call: k})
+	answer := <-k.answers
+	k.recycle()
+	return answer
 }
 
-// ask runs visit on the owner's goroutine and waits for it. It is for this
-// package's code only: user code must never run on an owner.
-func (o *owner[K]) ask(visit func(*owner[K])) {
-	c := o.newCall()
-	c.visit = visit
-	o.mailbox.Send(message[K]{op: opVisit, call: c})
-	<-c.answers
-	c.recycle()
+// ask runs visit on o's goroutine and waits for it. It is for this package's code
+// only: user code must never run on an owner.
+func (c *Coordinator[K]) ask(o *owner[K], visit func(*shard[K])) { c.exchange(o, opVisit, nil, visit) }
+
+// askAll asks one owner after another.
+func (c *Coordinator[K]) askAll(visit func(*shard[K])) {
+	c.start()
+	for _, o := range c.owners {
+		c.ask(o, visit)
+	}
 }

@@ -32,7 +32,8 @@ type Config[K comparable] struct {
 	// and at most 64.
 	Shards int
 
-	// Permits is how many permits each key has. 0 means 1.
+	// Permits is how many permits each key has. 0 means 1, and neither "no limit"
+	// nor "none": for no limit, use math.MaxInt.
 	Permits int
 
 	// PermitsFor gives the permits of a normalized key, instead of Permits. It is
@@ -40,7 +41,7 @@ type Config[K comparable] struct {
 	// once the request reaches the key's owner, even if the request is refused.
 	// When a limit changes, holders keep what they have, a waiter that has become
 	// too heavy is served alone, and a raised limit wakes nobody until the next
-	// request for the key.
+	// request for the key, or until Refresh is called.
 	PermitsFor func(K) int
 
 	// MaxWaiters limits the waiters of each key; one more gets ErrQueueFull.
@@ -50,6 +51,7 @@ type Config[K comparable] struct {
 	// MaxIdleKeys is how many entries of idle keys are kept for reuse, in all. Each
 	// owner keeps its share and evicts the least recently used first. 0 means 128
 	// at present, or one per owner if that is more. A negative number keeps none.
+	// A key with more than 1 KiB of text, at present, is never kept.
 	MaxIdleKeys int
 
 	// Normalize makes keys with equal results one key, as strings.ToLower does.
@@ -61,11 +63,13 @@ type Config[K comparable] struct {
 	// The context given to a callback records what the callback holds, and a
 	// request made with it while the callback runs counts as something that the
 	// callback waits for. So the detector sees only callback holds on this
-	// coordinator. It judges by the permits in force at the time of the request,
-	// and reports a cycle even if a timeout would have broken it.
+	// coordinator: calling Lock twice for one key still hangs. It judges by the
+	// permits in force at the time of the request, and reports a cycle even if a
+	// timeout would have broken it.
 	//
 	// It uses one owner, so Shards above 1 is ErrInvalid. Every call allocates, and
-	// a nested request that has to wait visits every key that has waiters.
+	// one that has to wait visits what it waits for or what waits for it, whichever
+	// is less.
 	DetectDeadlocks bool
 
 	// Explain makes a request that is refused or gives up in a line return a

@@ -18,12 +18,14 @@ type Coordinator[K comparable] struct {
 
 	// The rest is made at first use, so that an unused coordinator is small and
 	// its channels and clock belong to the synctest bubble that uses it.
-	setUp     sync.Once
-	plainKeys bool // canonical would return every key as it is
-	seed      maphash.Seed
-	owners    []*owner[K]
-	forwarder *forwarder[K]
-	life      *life
+	setUp      sync.Once
+	plainKeys  bool // canonical would return every key as it is
+	takesNotes bool // every ticket carries notes
+	seed       maphash.Seed
+	owners     []*owner[K]
+	forwarder  *forwarder[K]
+	life       *life
+	calls      sync.Pool // of *call[K]
 }
 
 // Doer is what the in-process, striped and etcd coordinators have in common.
@@ -65,122 +67,129 @@ func (c *Coordinator[K]) Do(ctx context.Context, key K, fn func(context.Context)
 	if fn == nil {
 		return errNilFn
 	}
-	call, err := c.prepare(ctx, key, opts, false)
+	call, err := c.join(ctx, []K{key}, opts, byDo)
 	if err != nil {
 		return err
 	}
-	if c.cfg.DetectDeadlocks {
-		ctx = joinWatched(ctx, call)
-	} else {
-		call.submit()
+	ctx, hold, err := call.wait(ctx)
+	if err != nil {
+		return err
 	}
-	// This is call.finish written out, so that the waits are inlined here: after a
-	// goroutine switch, each frame to return through costs a few percent.
-	if call.awaitReceipt(); call.verdict == waiting {
-		call.await(ctx.Done())
-	}
-	if call.verdict != granted || ctx.Err() != nil {
-		return call.abandon(ctx)
-	}
-	hold := call.place
-	call.recycle()
-	defer hold.release()
+	defer hold.Release()
 	return fn(ctx)
+}
+
+// DoValue is Do for an fn that has a result. It returns what fn returned, or the
+// zero T with the reason that fn did not run.
+func DoValue[K comparable, T any](ctx context.Context, d Doer[K], key K, fn func(context.Context) (T, error), opts ...Option) (T, error) {
+	var value T
+	switch {
+	case d == nil:
+		return value, errNilDoer
+	case fn == nil:
+		return value, errNilFn
+	}
+	err := d.Do(ctx, key, func(ctx context.Context) (err error) {
+		value, err = fn(ctx)
+		return err
+	}, opts...)
+	return value, err
 }
 
 // Lock waits for key and returns a [Hold], which the caller must release. ctx
 // bounds the wait only. On an error the Hold is zero and nothing is held.
 func (c *Coordinator[K]) Lock(ctx context.Context, key K, opts ...Option) (Hold, error) {
-	return c.lock(ctx, key, opts, false)
+	return c.lock(ctx, []K{key}, opts, byLock)
 }
 
 // TryLock is [Coordinator.Lock] with [NoWait]: it takes key if that needs no
-// wait, and otherwise returns [ErrBusy]. It never passes a waiter.
+// wait, and otherwise returns [ErrBusy]. It passes no waiter, unless by [Priority].
 func (c *Coordinator[K]) TryLock(key K, opts ...Option) (Hold, error) {
-	return c.lock(context.Background(), key, opts, true)
+	return c.lock(context.Background(), []K{key}, opts, byTryLock)
 }
 
-func (c *Coordinator[K]) lock(ctx context.Context, key K, opts []Option, noWait bool) (Hold, error) {
-	call, err := c.prepare(ctx, key, opts, noWait)
+func (c *Coordinator[K]) lock(ctx context.Context, keys []K, opts []Option, by method) (Hold, error) {
+	call, err := c.join(ctx, keys, opts, by)
 	if err != nil {
 		return Hold{}, err
 	}
-	if c.cfg.DetectDeadlocks {
-		joinWatched(ctx, call)
-	} else {
-		call.submit()
+	_, hold, err := call.wait(ctx)
+	return hold, err
+}
+
+// DoAll is [Coordinator.Do] for several keys: fn runs while all are held.
+//
+// It joins every key's line without waiting for any, and any two calls for
+// several keys stand in the same order in every line they share. So they cannot
+// deadlock each other, whatever the order of their keys, and later calls do not
+// pass them. To keep that order they enter one at a time, so a huge one delays the
+// others. They can deadlock against nested calls on the same keys, even sorted
+// ones, so do not mix the two.
+//
+// Keys whose turn has come stay held while the rest are awaited. A failure gives
+// all back. Its error names the index of the key at fault, unless it is the
+// context's. Duplicates count once, an empty list runs fn after the usual checks,
+// and opts apply to every key. The slice is neither changed nor kept.
+func (c *Coordinator[K]) DoAll(ctx context.Context, keys []K, fn func(context.Context) error, opts ...Option) error {
+	if fn == nil {
+		return errNilFn
 	}
-	call.awaitReceipt()
-	hold, err := call.finish(ctx)
+	call, err := c.join(ctx, keys, opts, byDoAll)
 	if err != nil {
-		return Hold{}, err
-	}
-	hold.ticket.unlockable.Store(true)
-	return hold.public(), nil
-}
-
-// prepare makes every check that needs no owner, and returns a call ready to send.
-func (c *Coordinator[K]) prepare(ctx context.Context, key K, opts []Option, noWait bool) (_ *call[K], err error) {
-	c.setUp.Do(c.makeOwners)
-	if !c.plainKeys {
-		if key, err = c.cfg.canonical(key); err != nil {
-			return nil, err
-		}
-	}
-	req := Request{Weight: 1, NoWait: noWait}
-	if len(opts) > 0 {
-		if err = req.fold(opts); err != nil {
-			return nil, err
-		}
-	}
-	permits := c.cfg.permits(key)
-	if err = checkPermits(permits, req.Weight); err != nil {
-		return nil, err
-	}
-	if err = c.admit(ctx); err != nil {
-		return nil, err
-	}
-	call := c.ownerOf(key).newCall()
-	call.key, call.req, call.permits = key, req, permits
-	return call, nil
-}
-
-// admit says why no request may be made with ctx now, or returns nil.
-func (c *Coordinator[K]) admit(ctx context.Context) error {
-	if ctx == nil {
-		return errNilCtx
-	}
-	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if !c.life.isOpen() {
-		return ErrClosed
+	ctx, hold, err := call.wait(ctx)
+	if err != nil {
+		return err
 	}
-	return nil
+	defer hold.Release()
+	return fn(ctx)
 }
 
-func (c *Coordinator[K]) ownerOf(key K) *owner[K] {
-	c.setUp.Do(c.makeOwners)
-	if len(c.owners) == 1 {
-		return c.owners[0]
-	}
-	i, _ := bits.Mul64(maphash.Comparable(c.seed, key), uint64(len(c.owners))) // cheaper than %
-	return c.owners[i]
+// LockAll takes keys as [Coordinator.DoAll] does, and returns one [Hold] for them all.
+func (c *Coordinator[K]) LockAll(ctx context.Context, keys []K, opts ...Option) (Hold, error) {
+	return c.lock(ctx, keys, opts, byDoAll)
 }
 
-func (c *Coordinator[K]) allOwners() []*owner[K] {
-	c.setUp.Do(c.makeOwners)
-	return c.owners
+// Refresh asks [Config.PermitsFor] again, on the caller's goroutine, for every key
+// that has waiters, and applies the answers as a request would. Call it after
+// raising a limit. An answer below 1 changes nothing.
+func (c *Coordinator[K]) Refresh() {
+	if c.cfg.PermitsFor == nil {
+		return
+	}
+	c.start()
+	for _, o := range c.owners {
+		var keys []K
+		c.ask(o, func(s *shard[K]) { keys = s.contendedKeys() })
+		for _, key := range keys {
+			// One at a time, so that no answer grows stale while others are asked for.
+			if permits := c.cfg.PermitsFor(key); permits > 0 {
+				c.ask(o, func(s *shard[K]) { s.refresh(key, permits) })
+			}
+		}
+	}
 }
+
+// start makes the owners at first use.
+func (c *Coordinator[K]) start() { c.setUp.Do(c.makeOwners) }
 
 func (c *Coordinator[K]) makeOwners() {
 	c.plainKeys = c.cfg.Normalize == nil && !keycheck.CanFail[K]()
+	c.takesNotes = c.cfg.DetectDeadlocks || c.cfg.Explain || c.cfg.Observe != nil
 	c.seed = maphash.MakeSeed()
 	c.life = &life{epoch: time.Now()}
 	c.forwarder = newForwarder[K]()
 	c.owners = make([]*owner[K], c.cfg.owners())
-	calls := new(sync.Pool)
 	for i := range c.owners {
-		c.owners[i] = newOwner[K](c.life, calls, c.cfg.MaxWaiters, c.cfg.idleShare(i, len(c.owners)))
+		c.owners[i] = newOwner[K](c.life, c.cfg.MaxWaiters, c.cfg.idleShare(i, len(c.owners)))
 	}
+}
+
+func (c *Coordinator[K]) ownerOf(key K) *owner[K] {
+	if c.start(); len(c.owners) == 1 {
+		return c.owners[0]
+	}
+	i, _ := bits.Mul64(maphash.Comparable(c.seed, key), uint64(len(c.owners))) // cheaper than %
+	return c.owners[i]
 }

@@ -1,6 +1,7 @@
 package keylock
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,50 +19,68 @@ type step[K comparable] struct {
 	first          string // the label of the one that is
 }
 
-// explain follows stuck waiters from start to a hold that j itself keeps, by the
-// shortest way. If a lowered limit has jammed a line without j's doing there is no
-// such way, and it names only what start waits for.
-func (f *forecast[K]) explain(start *ticket[K], j *job) *cycle[K] {
-	stuck := map[*job][]*ticket[K]{} // by every job that waits for them
-	for e := range start.owner.contended.all() {
+// A trail is a way through the stuck lines, from its last step back.
+type trail[K comparable] struct {
+	last step[K]
+	rest *trail[K]
+}
+
+func (t *trail[K]) cycle() *cycle[K] {
+	c := new(cycle[K])
+	for ; t != nil; t = t.rest {
+		c.steps = append(c.steps, t.last)
+	}
+	slices.Reverse(c.steps)
+	return c
+}
+
+// cycleFrom follows stuck waiters from start, by the shortest way, to a hold that
+// start's own job keeps. Failing that, it ends at a hold kept by a waiter that start
+// has passed. If a lowered limit has jammed a line there is neither, and it names
+// only what start waits for.
+func (f *forecast[K]) cycleFrom(start *ticket[K]) *cycle[K] {
+	stuck := map[*job[K]][]*ticket[K]{} // by every job that waits for them
+	for _, e := range f.entries {
 		for _, t := range f.lines[e].waiters {
-			for outer := t.job; outer != nil; outer = outer.parent {
-				stuck[outer] = append(stuck[outer], t)
+			for j := t.job(); j != nil; j = j.parent {
+				stuck[j] = append(stuck[j], t)
 			}
 		}
 	}
 	type way struct {
 		waiter *ticket[K]
-		steps  []step[K]
+		trail  *trail[K]
 	}
-	var nearest []step[K]
+	var nearest, passed *trail[K]
 	seen := map[*entry[K]]bool{start.entry: true}
 	for ways := []way{{waiter: start}}; len(ways) > 0; ways = ways[1:] {
 		w := ways[0].waiter
 		l := f.lines[w.entry]
-		for _, hold := range l.holders {
-			if f.waits[hold.job] == 0 {
+		for _, holder := range l.holders {
+			if f.waits[holder.job()] == 0 {
 				continue
 			}
-			steps := append(slices.Clip(ways[0].steps), step[K]{
-				key: w.entry.key, waiter: w.req.Label, holder: hold.req.Label,
-				queued: l.waiters[0] != w, first: l.waiters[0].req.Label,
-			})
-			if j.isWithin(hold.job) {
-				return &cycle[K]{steps}
+			here := &trail[K]{step[K]{
+				key: w.entry.key, waiter: w.Label, holder: holder.Label,
+				queued: l.waiters[0] != w, first: l.waiters[0].Label,
+			}, ways[0].trail}
+			if start.job().isWithin(holder.job()) {
+				return here.cycle()
 			}
-			if nearest == nil {
-				nearest = steps
-			}
-			for _, next := range stuck[hold.job] {
+			nearest = cmp.Or(nearest, here)
+			for _, next := range stuck[holder.job()] {
+				if next.entry == start.entry && next.Priority < start.Priority {
+					passed = cmp.Or(passed, here)
+				}
 				if !seen[next.entry] {
 					seen[next.entry] = true
-					ways = append(ways, way{next, steps})
+					ways = append(ways, way{next, here})
 				}
 			}
+			delete(stuck, holder.job())
 		}
 	}
-	return &cycle[K]{nearest}
+	return cmp.Or(passed, nearest).cycle()
 }
 
 func (c *cycle[K]) Unwrap() error { return ErrDeadlock }

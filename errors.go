@@ -15,7 +15,8 @@ var (
 	ErrTimeout = errors.New("keylock: timed out waiting for key")
 	// ErrQueueFull means that the key already has [Config.MaxWaiters] waiters.
 	ErrQueueFull = errors.New("keylock: too many waiters for key")
-	// ErrClosed means that the coordinator is closed or shutting down.
+	// ErrClosed means that the coordinator is closed or shutting down, or that
+	// [Group.Wait] has returned.
 	ErrClosed = errors.New("keylock: coordinator is closed")
 	// ErrDeadlock means that the request could never be granted. See
 	// [Config.DetectDeadlocks].
@@ -27,6 +28,23 @@ var (
 var (
 	errNilCtx     = fmt.Errorf("%w: ctx is nil", ErrInvalid)
 	errNilFn      = fmt.Errorf("%w: fn is nil", ErrInvalid)
+	errNilDoer    = fmt.Errorf("%w: the Doer is nil", ErrInvalid)
 	errZeroTicket = fmt.Errorf("%w: ticket is the zero Ticket", ErrInvalid)
 	errUsedTicket = fmt.Errorf("%w: ticket was already used or cancelled", ErrInvalid)
 )
+
+var errGoexit = errors.New("keylock: a task or checkpoint called runtime.Goexit")
+
+// A closedGroupError is ErrClosed from a group, whose coordinator may well be open.
+type closedGroupError struct{ cause error }
+
+func (e closedGroupError) Error() string {
+	const text = "keylock: group is closed: Wait has returned"
+	if e.cause == nil {
+		return text
+	}
+	return text + ": " + e.cause.Error()
+}
+
+func (e closedGroupError) Is(target error) bool { return target == ErrClosed }
+func (e closedGroupError) Unwrap() error        { return e.cause }

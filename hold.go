@@ -25,45 +25,48 @@ func (h Hold) Release() {
 // nowhere to keep a [Hold]. It releases the oldest hold of key that
 // [Coordinator.Lock] or [Coordinator.TryLock] has already returned, makes that
 // Hold inert, and reports false if there is none. Unlike [Hold.Release] it cannot
-// tell whose hold that is.
-func (c *Coordinator[K]) Unlock(key K) bool {
+// tell whose hold that is. If holds differ in mode or weight, use [Coordinator.UnlockAs].
+func (c *Coordinator[K]) Unlock(key K) bool { return c.unlock(key, Request{}) }
+
+// UnlockAs is [Coordinator.Unlock] for the oldest hold with the mode and weight that
+// opts give (one permit by default), and with their label if they give one. So a stray
+// read unlock cannot free a writer. Other options are ignored, and options that
+// conflict match no hold.
+func (c *Coordinator[K]) UnlockAs(key K, opts ...Option) bool {
+	like, err := NewRequest(opts...)
+	return err == nil && c.unlock(key, like)
+}
+
+func (c *Coordinator[K]) unlock(key K, like Request) bool {
 	key, err := c.cfg.canonical(key)
 	if err != nil {
 		return false
 	}
-	call := c.ownerOf(key).newCall()
-	defer call.recycle()
-	call.key = key
-	call.owner.mailbox.Send(message[K]{op: opUnlock, call: call})
-	return <-call.answers == done
+	t := newTicket(c.ownerOf(key)) // it only carries the question, and joins no line
+	defer recycle(t)
+	t.key, t.Request = key, like
+	return c.exchange(t.owner, opUnlock, t, nil) == done
 }
 
-func (o *owner[K]) unlock(key K) verdict {
-	if e := o.keys.find(key); e != nil {
-		for t := range e.holders.all() {
-			if t.unlockable.Load() {
-				o.release(t)
-				return done
-			}
-		}
+func holdOf[K comparable](tickets []*ticket[K]) Hold {
+	if len(tickets) == 1 {
+		return Hold{tickets[0], tickets[0].id}
 	}
-	return notHeld
+	all := make(stubs[K], len(tickets))
+	for i, t := range tickets {
+		all[i] = t.stub()
+	}
+	return Hold{of: &all}
 }
 
-// A place names one use of a ticket. It goes stale when the ticket is recycled,
-// which is what makes a repeated release harmless.
-type place[K comparable] struct {
-	ticket *ticket[K]
-	id     uint64
+func (t *ticket[K]) release(id uint64) {
+	t.owner.mailbox.Send(message[K]{op: opRelease, ticket: t, id: id})
 }
 
-// isCurrent may be called only by the owner.
-func (p place[K]) isCurrent() bool { return p.ticket != nil && p.ticket.id == p.id }
+type stubs[K comparable] []stub[K]
 
-func (p place[K]) release() {
-	p.ticket.owner.mailbox.Send(message[K]{op: opRelease, place: p})
+func (all *stubs[K]) release(uint64) {
+	for _, s := range *all {
+		s.ticket.release(s.id)
+	}
 }
-
-func (p place[K]) public() Hold { return Hold{p.ticket, p.id} }
-
-func (t *ticket[K]) release(id uint64) { place[K]{t, id}.release() }

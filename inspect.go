@@ -1,12 +1,6 @@
 package keylock
 
-import (
-	"cmp"
-	"slices"
-	"time"
-)
-
-const maxListed = 100
+import "time"
 
 // KeyInfo is a copy of one key's state.
 type KeyInfo[K comparable] struct {
@@ -26,7 +20,7 @@ type TicketInfo struct {
 	Record string
 }
 
-// Snapshot is a copy of a coordinator's totals and busiest keys.
+// Snapshot is a copy of a coordinator's totals, and of the keys that most need a look.
 type Snapshot[K comparable] struct {
 	Taken   time.Time
 	Stats   Stats
@@ -42,7 +36,7 @@ func (c *Coordinator[K]) IsInUse(key K) bool {
 		return false
 	}
 	var inUse bool
-	c.ownerOf(key).ask(func(o *owner[K]) { inUse = o.keys.find(key) != nil })
+	c.ask(c.ownerOf(key), func(s *shard[K]) { inUse = s.keys.find(key) != nil })
 	return inUse
 }
 
@@ -51,9 +45,7 @@ func (c *Coordinator[K]) IsInUse(key K) bool {
 // Shards: 1 or at rest.
 func (c *Coordinator[K]) Count() int {
 	n := 0
-	for _, o := range c.allOwners() {
-		o.ask(func(o *owner[K]) { n += o.keys.inUse.len })
-	}
+	c.askAll(func(s *shard[K]) { n += s.keys.inUse.len })
 	return n
 }
 
@@ -64,9 +56,9 @@ func (c *Coordinator[K]) Inspect(key K) KeyInfo[K] {
 	if err != nil {
 		return info
 	}
-	c.ownerOf(key).ask(func(o *owner[K]) {
-		if e := o.keys.find(key); e != nil {
-			info = o.describe(e)
+	c.ask(c.ownerOf(key), func(s *shard[K]) {
+		if e := s.keys.find(key); e != nil {
+			info = s.describe(e, maxListed, maxListed)
 		}
 	})
 	if info.NumHolders == 0 {
@@ -79,92 +71,19 @@ func (c *Coordinator[K]) Inspect(key K) KeyInfo[K] {
 // Stats returns the totals. Its cost and exactness are those of [Coordinator.Count].
 func (c *Coordinator[K]) Stats() Stats { return c.Snapshot(0).Stats }
 
-// Snapshot returns the totals and up to maxKeys of the busiest keys; none if
-// maxKeys <= 0. It visits the keys that have waiters and at most maxKeys others per
-// shard. Each shard is read at its own instant.
+// Snapshot returns the totals, up to maxKeys of the busiest keys and as many of the
+// oldest; none if maxKeys <= 0. On each shard it visits the keys that have waiters,
+// maxKeys others, and the oldest holds until it has met maxKeys keys. Each shard is
+// read at its own instant.
 func (c *Coordinator[K]) Snapshot(maxKeys int) Snapshot[K] {
-	type ranked struct {
-		rank rank
-		info KeyInfo[K]
-	}
-	var (
-		snap    Snapshot[K]
-		sum     tally
-		busiest []ranked
-	)
-	for _, o := range c.allOwners() {
-		o.ask(func(o *owner[K]) {
-			sum.add(&o.tally)
-			snap.Stats.Keys += o.keys.inUse.len
-			snap.Stats.IdleKeys += o.keys.idle.len
-			snap.Stats.Evicted += o.keys.evicted
-			for _, e := range o.busiest(maxKeys) {
-				busiest = append(busiest, ranked{e.rank(), o.describe(e)})
-			}
-		})
-	}
-	snap.Taken = time.Now()
-	sum.report(&snap.Stats)
-	slices.SortFunc(busiest, func(a, b ranked) int { return a.rank.compare(b.rank) })
-	for _, r := range busiest[:min(len(busiest), max(0, maxKeys))] {
-		snap.Busiest = append(snap.Busiest, r.info)
-	}
-	return snap
-}
-
-type rank struct {
-	waiters int
-	since   time.Duration
-	order   uint64
-}
-
-func (e *entry[K]) rank() rank { return rank{e.waiters.len, e.since, e.order} }
-
-func (a rank) compare(b rank) int {
-	return cmp.Or(cmp.Compare(b.waiters, a.waiters), cmp.Compare(a.since, b.since), cmp.Compare(a.order, b.order))
-}
-
-// busiest returns the owner's first n entries by rank.
-func (o *owner[K]) busiest(n int) []*entry[K] {
-	if n <= 0 {
-		return nil
-	}
-	var top []*entry[K]
-	trim := func() {
-		slices.SortFunc(top, func(a, b *entry[K]) int { return a.rank().compare(b.rank()) })
-		top = top[:min(n, len(top))]
-	}
-	for e := range o.contended.all() {
-		if top = append(top, e); len(top)/2 >= n {
-			trim() // as it goes, so that memory is bounded by n
+	var sum totals
+	busiest, oldest := ranking[K]{limit: maxKeys}, ranking[K]{limit: maxKeys}
+	c.askAll(func(s *shard[K]) {
+		s.addTo(&sum)
+		if maxKeys > 0 {
+			s.enter(&busiest, s.busiest(maxKeys))
+			s.enter(&oldest, s.oldest())
 		}
-	}
-	trim()
-	for e := range o.keys.inUse.all() {
-		if len(top) == n {
-			break
-		}
-		if e.waiters.len == 0 {
-			top = append(top, e)
-		}
-	}
-	return top
-}
-
-func (o *owner[K]) describe(e *entry[K]) KeyInfo[K] {
-	return KeyInfo[K]{
-		Key: e.key, Permits: e.permits, Available: e.available(),
-		NumHolders: e.holders.len, NumWaiters: e.waiters.len,
-		Holders: o.describeTickets(&e.holders), Waiters: o.describeTickets(&e.waiters),
-	}
-}
-
-func (o *owner[K]) describeTickets(l *list[ticket[K]]) []TicketInfo {
-	var infos []TicketInfo
-	for t := range l.all() {
-		if infos = append(infos, TicketInfo{Request: t.req, Since: o.life.epoch.Add(t.since)}); len(infos) == maxListed {
-			break
-		}
-	}
-	return infos
+	})
+	return Snapshot[K]{Taken: time.Now(), Stats: sum.stats(), Busiest: busiest.keys(), Oldest: oldest.keys()}
 }

@@ -107,6 +107,8 @@ func TestStatsCountEachOutcome(t *testing.T) {
 			Keys: 1, Holders: 1, Granted: 2, Contended: 3, TimedOut: 2, Canceled: 1, Rejected: 2,
 			WaitTime: keylock.Histogram{Count: 2, SumSeconds: 3, Buckets: wait.Buckets},
 			HoldTime: keylock.Histogram{Count: 1, SumSeconds: 3, Buckets: held.Buckets},
+
+			FailedWaitTime: keylock.Histogram{Count: 2, SumSeconds: 1, Buckets: got.FailedWaitTime.Buckets},
 		}, got)
 		require.NotEmpty(t, wait.Buckets)
 		for i, b := range wait.Buckets {

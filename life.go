@@ -26,16 +26,16 @@ func (l *life) isClosed() bool { return l.phase.Load() == phaseClosed }
 // holders: they keep their keys until they release, and the calls that look stay
 // true. It may be called twice, beside any other call, or from inside a callback.
 //
-// A coordinator with nothing held has no goroutine, so closing it is optional.
+// A coordinator with nothing held has no goroutine, so closing it is optional. A
+// closed one has none either way, so a leak checker no longer finds a forgotten
+// Release: check before Close, or look at [Coordinator.Count].
 func (c *Coordinator[K]) Close() {
 	if c.permanent {
 		return
 	}
-	owners := c.allOwners()
+	c.start()
 	c.life.phase.Store(phaseClosed)
-	for _, o := range owners {
-		o.ask((*owner[K]).failAllWaiters)
-	}
+	c.askAll((*shard[K]).close)
 }
 
 // Shutdown refuses new requests with [ErrClosed], nested ones too, and serves
@@ -48,12 +48,14 @@ func (c *Coordinator[K]) Shutdown(ctx context.Context) error {
 	if c.permanent {
 		return nil
 	}
-	owners := c.allOwners()
+	c.start()
 	c.life.phase.CompareAndSwap(phaseOpen, phaseDraining)
 	defer c.Close()
-	for _, o := range owners {
+	// By message, so that a task that Group.Go has accepted is in line by then.
+	c.askAll((*shard[K]).drain)
+	for _, o := range c.owners {
 		var drained <-chan struct{}
-		o.ask(func(o *owner[K]) { drained = o.whenDrained() })
+		c.ask(o, func(*shard[K]) { drained = o.whenDrained() })
 		if drained == nil {
 			continue
 		}
@@ -64,15 +66,4 @@ func (c *Coordinator[K]) Shutdown(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// whenDrained returns a channel that is closed once no key is in use, or nil if none is.
-func (o *owner[K]) whenDrained() <-chan struct{} {
-	if o.keys.inUse.len == 0 {
-		return nil
-	}
-	if o.drained == nil {
-		o.drained = make(chan struct{})
-	}
-	return o.drained
 }

@@ -26,6 +26,19 @@ func (l *list[T]) push(n *link[T], item *T) {
 	l.len++
 }
 
+// insertAfter is push, but puts item right after mark.
+func (l *list[T]) insertAfter(mark, n *link[T], item *T) {
+	n.item, n.prev, n.next = item, mark, mark.next
+	n.prev.next, n.next.prev = n, n
+	l.len++
+}
+
+// pushFront is push, but puts item first.
+func (l *list[T]) pushFront(n *link[T], item *T) {
+	l.push(n, item)
+	l.head = n
+}
+
 func (l *list[T]) remove(n *link[T]) {
 	if l.len == 1 {
 		l.head = nil
@@ -37,7 +50,7 @@ func (l *list[T]) remove(n *link[T]) {
 	l.len--
 }
 
-// first returns the oldest item, or nil.
+// first, last, before and after return nil if there is no such item.
 func (l *list[T]) first() *T {
 	if l.head == nil {
 		return nil
@@ -45,7 +58,28 @@ func (l *list[T]) first() *T {
 	return l.head.item
 }
 
-// all yields the items, oldest first. The list must not change meanwhile.
+func (l *list[T]) last() *T {
+	if l.head == nil {
+		return nil
+	}
+	return l.head.prev.item
+}
+
+func (l *list[T]) before(n *link[T]) *T {
+	if n == l.head {
+		return nil
+	}
+	return n.prev.item
+}
+
+func (l *list[T]) after(n *link[T]) *T {
+	if n.next == l.head {
+		return nil
+	}
+	return n.next.item
+}
+
+// all yields the items in order. The list must not change meanwhile.
 func (l *list[T]) all() iter.Seq[*T] {
 	return func(yield func(*T) bool) {
 		n := l.head

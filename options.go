@@ -24,6 +24,7 @@ const (
 	exclusiveOption
 	sharedOption
 	labelOption
+	priorityOption
 )
 
 // Timeout limits the wait for the key, not the work done under it. The request
@@ -46,8 +47,17 @@ func Exclusive() Option { return Option{kind: exclusiveOption} }
 func Shared() Option { return Option{kind: sharedOption} }
 
 // Label names the request in [Coordinator.Inspect], [Coordinator.Snapshot] and
-// deadlock errors. Unlike a key, s is not copied: clone one that borrows a buffer.
+// errors. Unlike a key, s is not copied: clone one that borrows a buffer.
 func Label(s string) Option { return Option{kind: labelOption, label: s} }
+
+// Priority puts the request ahead of every waiter with a lower n. The default is 0,
+// and requests of one priority keep their order of arrival. A request that would
+// stand first and fits is granted at once, even by [Coordinator.TryLock].
+//
+// Holders are never disturbed, a full line refuses any priority, and low priorities
+// can starve. Any n but 0 is [ErrInvalid] in a call for several keys, in a [Group]
+// and on etcd, whose guarantees rest on arrival order.
+func Priority(n int) Option { return Option{kind: priorityOption, n: int64(n)} }
 
 // Request is a list of options, checked and folded. It is for other
 // implementations of [Doer] and for test doubles.
@@ -87,6 +97,8 @@ func (r *Request) fold(opts []Option) error {
 			r.Shared, r.Weight = true, 0
 		case labelOption:
 			r.Label = opt.label
+		case priorityOption:
+			r.Priority = int(opt.n)
 		}
 	}
 	switch mode := seen & (weightOption | exclusiveOption | sharedOption); {

@@ -22,25 +22,26 @@ type reservation interface {
 
 // Reserve takes a place in key's line and returns without waiting for the key, so
 // that one goroutine can fix the order of work that many will run. It returns
-// [ErrBusy], [ErrQueueFull] and whatever else is known at once.
+// [ErrBusy], [ErrQueueFull] and whatever else is known at once. For a stream of
+// work, a [Group] does this with no goroutine for each piece.
 //
 // A [Timeout] runs from Reserve until the ticket's turn. From then on the ticket
 // holds the key until it is used or cancelled. A ticket that fails gives its place
 // up, and later ones run.
 func (c *Coordinator[K]) Reserve(key K, opts ...Option) (Ticket, error) {
-	call, err := c.prepare(context.Background(), key, opts, false)
+	ctx := context.Background()
+	call, err := c.join(ctx, []K{key}, opts, byReserve)
 	if err != nil {
 		return Ticket{}, err
 	}
-	call.wantsReceipt = true
-	call.send()
-	if call.awaitReceipt(); call.verdict < granted {
-		err := call.err()
-		call.recycle()
-		return Ticket{}, err
+	refused := call.refused
+	if len(call.answers) > 0 { // the detector's verdict follows the receipt
+		v := <-call.answers
+		call.take(v)
+		refused = v == deadlocked
 	}
-	if c.cfg.DetectDeadlocks {
-		return Ticket{watchedReservation[K]{call}, call.uses.Load()}, nil
+	if refused {
+		return Ticket{}, call.abandon(ctx)
 	}
 	return Ticket{call, call.uses.Load()}, nil
 }
@@ -88,21 +89,20 @@ func (t Ticket) wait(ctx context.Context) (context.Context, Hold, error) {
 	return t.of.redeem(ctx)
 }
 
-func (c *call[K]) claim(use uint64) bool { return c.uses.CompareAndSwap(use, use+1) }
+func (k *call[K]) claim(use uint64) bool { return k.uses.CompareAndSwap(use, use+1) }
 
-func (c *call[K]) redeem(ctx context.Context) (context.Context, Hold, error) {
-	if c.owner.life.isClosed() {
-		c.cancel()
-		return nil, Hold{}, cmp.Or(ctx.Err(), ErrClosed)
+func (k *call[K]) redeem(ctx context.Context) (context.Context, Hold, error) {
+	if k.c.life.isClosed() {
+		k.leave()
+		return nil, Hold{}, k.fail(ctx, cmp.Or(ctx.Err(), ErrClosed))
 	}
-	hold, err := c.finish(ctx)
-	if err != nil {
-		return nil, Hold{}, err
+	if ctx.Err() == nil {
+		k.c.watch(ctx, k.tickets, false) // only now is it known which callback waits
 	}
-	return ctx, hold.public(), nil
+	return k.wait(ctx)
 }
 
-func (c *call[K]) cancel() {
-	giveBack(c)
-	c.recycle()
+func (k *call[K]) cancel() {
+	k.leave()
+	_ = k.fail(context.Background(), context.Canceled)
 }

@@ -1,10 +1,6 @@
 package keylock
 
-import (
-	"time"
-
-	"github.com/keylock/keylock/internal/histogram"
-)
+import "time"
 
 // Stats is a coordinator's present size and its totals since first use. Each key
 // of a call for several counts its own outcome. A request refused before it reached
@@ -62,50 +58,4 @@ func (h Histogram) Quantile(q float64) time.Duration {
 		below = b
 	}
 	return below.UpperBound
-}
-
-// A tally is one owner's share of the Stats.
-type tally struct {
-	waiters                                 int
-	contended, timedOut, canceled, rejected uint64
-	waitTime, holdTime                      histogram.Counts
-}
-
-func (t *tally) granted(waited time.Duration) { t.waitTime.Observe(waited) }
-func (t *tally) released(held time.Duration)  { t.holdTime.Observe(held) }
-
-func (t *tally) refused(v verdict) {
-	switch v {
-	case timedOut:
-		t.timedOut++
-	case withdrawn:
-		t.canceled++
-	default:
-		t.rejected++
-	}
-}
-
-func (t *tally) add(other *tally) {
-	t.waiters += other.waiters
-	t.contended += other.contended
-	t.timedOut += other.timedOut
-	t.canceled += other.canceled
-	t.rejected += other.rejected
-	t.waitTime.Add(&other.waitTime)
-	t.holdTime.Add(&other.holdTime)
-}
-
-func (t *tally) report(s *Stats) {
-	s.WaitTime, s.HoldTime = newHistogram(&t.waitTime), newHistogram(&t.holdTime)
-	s.Granted = s.WaitTime.Count
-	s.Holders, s.Waiters = int(s.Granted-s.HoldTime.Count), t.waiters
-	s.Contended, s.TimedOut, s.Canceled, s.Rejected = t.contended, t.timedOut, t.canceled, t.rejected
-}
-
-func newHistogram(c *histogram.Counts) Histogram {
-	h := Histogram{Count: c.Total(), SumSeconds: c.Seconds()}
-	for bound, count := range c.Buckets() {
-		h.Buckets = append(h.Buckets, Bucket{bound, count})
-	}
-	return h
 }

@@ -1,141 +1,91 @@
 package keylock
 
 import (
-	"math"
 	"sync/atomic"
 	"time"
-
-	"github.com/google/btree"
 )
 
-// A ticket is a request's place in a line, first as a waiter and then as a
-// holder. It is reused, but only ever by the owner that made it.
+// A ticket is a request's place in one key's line, first as a waiter and then as a
+// holder. Its sender fills it in and hands it to the key's owner, and has it back
+// after a refusal or after left. It is 192 bytes with a string key, which with an
+// entry's 96 is most of what a held key costs.
 type ticket[K comparable] struct {
+	// What is asked for.
+	key K
+	Request
+	permits   int   // the key's limit, as the sender knows it
+	index     int32 // of key in the sender's list, or noIndex
+	keyIsCopy bool  // key borrows no buffer, so the table may keep it
+	several   bool  // the request has other tickets
+	byKey     bool  // made by Lock or TryLock
+	// Set as those return. Until then the sender may still give the grant back, so
+	// Unlock must leave it alone.
+	returned atomic.Bool
+	verdict  verdict // written by the shard, like the last group
+	notes    *notes[K]
+
+	// Where messages and verdicts go. The shard uses none of these.
 	owner *owner[K]
-	// Set by Lock and TryLock as they return. Until then the caller may still give
-	// the grant back, so Unlock must leave it alone.
-	unlockable atomic.Bool
+	call  *call[K]
+	task  *task[K] // instead of call
 
-	id    uint64 // the order of arrival; 0 while unused
-	entry *entry[K]
-	link  link[ticket[K]] // in entry.waiters or entry.holders
-	req   Request
-	since time.Duration // when it arrived, and then when it was granted
-	call  *call[K]      // who awaits the verdict; nil once granted
-	job   *job          // only with DetectDeadlocks
+	// The shard's.
+	id        uint64 // the order of arrival; 0 while it is in no line
+	entry     *entry[K]
+	since     time.Duration   // when it arrived, and then when it got its verdict
+	link      link[ticket[K]] // among its line's holders or waiters
+	shardLink link[ticket[K]] // among the shard's
 }
 
-func (o *owner[K]) newTicket(c *call[K], e *entry[K]) *ticket[K] {
-	t := o.spare
-	if t != nil {
-		o.spare = nil
-	} else if t, _ = o.tickets.Get().(*ticket[K]); t == nil {
-		t = &ticket[K]{owner: o}
-	}
-	o.arrivals++
-	t.id, t.entry, t.req, t.since, t.call = o.arrivals, e, c.req, o.now, c
-	c.place = place[K]{t, t.id}
-	return t
-}
+func (t *ticket[K]) isInLine() bool  { return t.id != 0 }
+func (t *ticket[K]) isWaiting() bool { return t.id != 0 && t.verdict == waiting }
 
-func (o *owner[K]) recycle(t *ticket[K]) {
-	t.id, t.entry, t.req.Label, t.call, t.job = 0, nil, "", nil, nil
-	if t.unlockable.Load() {
-		t.unlockable.Store(false)
-	}
-	if o.spare == nil {
-		o.spare = t
-	} else {
-		o.tickets.Put(t)
-	}
-}
-
-const never = time.Duration(math.MaxInt64)
-
-// deadline is when a waiting ticket times out.
-func (t *ticket[K]) deadline() time.Duration {
-	if !t.req.HasTimeout || t.req.Timeout > never-t.since {
-		return never
-	}
-	return t.since + t.req.Timeout
-}
-
-// deadlines orders the waiters that have a timeout, and keeps one timer for the
-// earliest. Tree and timer are made when first needed.
-type deadlines[K comparable] struct {
-	tree *btree.BTreeG[deadline[K]]
-	// No deadline is before floor. It is not raised when a waiter leaves, so most
-	// waiters come and go without a search for the earliest or a change to the timer.
-	floor   time.Duration
-	count   int
-	timer   *time.Timer
-	armedAt time.Duration // when the timer fires; 0 if it is not set
-	wake    func()
-}
-
-type deadline[K comparable] struct {
-	at     time.Duration
-	id     uint64 // breaks ties, since the tree replaces equal items
-	ticket *ticket[K]
-}
+// A verdict is an owner's answer. The refusals come first, in the order in which
+// they take precedence when a request for several keys meets more than one.
+type verdict uint8
 
 const (
-	treeDegree    = 8
-	treeFreeNodes = 256 // enough for a tree in steady use to allocate nothing
+	closed verdict = iota
+	busy
+	timedOut
+	queueFull
+	deadlocked
+	withdrawn
+	granted
+
+	// Answers that decide nothing.
+	waiting // the receipt for a place in line
+	left    // the ticket is in no line, and is its sender's again
+	done    // an unlock, a visit or a parcel has been served
+	notHeld // there was nothing to unlock
 )
 
-func (d *deadlines[K]) add(t *ticket[K], at time.Duration) {
-	if d.tree == nil {
-		before := func(a, b deadline[K]) bool { return a.at < b.at || a.at == b.at && a.id < b.id }
-		d.tree = btree.NewWithFreeListG(treeDegree, before, btree.NewFreeListG[deadline[K]](treeFreeNodes))
-	}
-	if d.count == 0 || at < d.floor {
-		d.floor = at
-	}
-	d.tree.ReplaceOrInsert(deadline[K]{at, t.id, t})
-	d.count++
+// Notes are what a ticket carries only for DetectDeadlocks, Explain and Observe.
+// The shard writes them before the verdict.
+type notes[K comparable] struct {
+	explain bool // set by the sender: describe the line on a refusal
+
+	job    *job[K]
+	waited time.Duration
+	cycle  *cycle[K]   // for deadlocked
+	others *KeyInfo[K] // the line without this ticket,
+	at     time.Time   // at this time
 }
 
-func (d *deadlines[K]) remove(t *ticket[K], at time.Duration) {
-	// Waiters with equal timeouts leave in deadline order, which needs no search.
-	if first, _ := d.tree.Min(); first.ticket == t {
-		d.tree.DeleteMin()
-	} else {
-		d.tree.Delete(deadline[K]{at: at, id: t.id})
-	}
-	d.count--
-}
-
-// mayBeDue is cheap enough to ask before every message.
-func (d *deadlines[K]) mayBeDue(now time.Duration) bool { return d.count > 0 && now >= d.floor }
-
-// due returns the first waiter if its deadline has passed, and raises floor to that deadline.
-func (d *deadlines[K]) due(now time.Duration) *ticket[K] {
-	first, _ := d.tree.Min()
-	if d.floor = first.at; now < first.at {
+func (t *ticket[K]) job() *job[K] {
+	if t.notes == nil {
 		return nil
 	}
-	return first.ticket
+	return t.notes.job
 }
 
-// needsArming reports whether the owner might sleep past the earliest deadline.
-func (d *deadlines[K]) needsArming() bool {
-	return d.count > 0 && (d.armedAt == 0 || d.armedAt > d.floor)
+// A stub names one use of a ticket. It goes stale when the ticket leaves its line,
+// which is what makes a repeated release harmless. Only an owner can tell.
+type stub[K comparable] struct {
+	ticket *ticket[K]
+	id     uint64
 }
 
-func (d *deadlines[K]) arm(now time.Duration) {
-	d.armedAt = d.floor
-	if d.timer == nil {
-		d.timer = time.AfterFunc(d.floor-now, d.wake)
-	} else {
-		d.timer.Reset(d.floor - now)
-	}
-}
+func (t *ticket[K]) stub() stub[K] { return stub[K]{t, t.id} }
 
-// disarm stops the timer, so that it cannot restart a stopped owner or keep one alive.
-func (d *deadlines[K]) disarm() {
-	if d.armedAt != 0 {
-		d.armedAt = 0
-		d.timer.Stop()
-	}
-}
+func (s stub[K]) isCurrent() bool { return s.ticket.id == s.id }

@@ -9,8 +9,11 @@ import (
 	"time"
 )
 
+// NumBuckets is how many bounds there are.
+const NumBuckets = 40
+
 // bounds is 0, for grants that did not wait, and then 1, 2, 5, 10 … µs up to 5,000,000 s (58 days).
-var bounds = func() (b [40]time.Duration) {
+var bounds = func() (b [NumBuckets]time.Duration) {
 	decade := time.Microsecond
 	for i := 1; i < len(b); i, decade = i+3, decade*10 {
 		b[i], b[i+1], b[i+2] = decade, 2*decade, 5*decade
@@ -41,7 +44,10 @@ func (c *Counts) Observe(d time.Duration) {
 func (c *Counts) Add(other *Counts) {
 	c.total += other.total
 	c.nanos += other.nanos
-	for i, n := range other.buckets {
+	if other.total == 0 {
+		return
+	}
+	for i, n := range &other.buckets {
 		c.buckets[i] += n
 	}
 }

@@ -34,6 +34,9 @@ func (b *Mailbox[M]) Send(m M) {
 // Receive waits for the next message.
 func (b *Mailbox[M]) Receive() M { return <-b.messages }
 
+// Messages is the channel that Receive reads, for a select.
+func (b *Mailbox[M]) Messages() <-chan M { return b.messages }
+
 // Queued is how many messages the reader can receive without waiting.
 func (b *Mailbox[M]) Queued() int { return len(b.messages) }
 

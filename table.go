@@ -1,0 +1,71 @@
+package keylock
+
+import (
+	"strings"
+	"sync"
+	"time"
+)
+
+// An entry is the state of one key.
+type entry[K comparable] struct {
+	line[K]
+	key   K
+	link  link[entry[K]] // in table.inUse or table.idle
+	since time.Duration  // when it last came into use
+	order uint32         // the same as a count, for ties
+	large bool           // key has too much text to be kept idle
+}
+
+// A table holds a shard's entries: those in use, and the idle ones of idle.go.
+type table[K comparable] struct {
+	entries map[K]*entry[K]
+	peak    int            // the most that this map has held
+	inUse   list[entry[K]] // longest in use first
+	uses    uint32
+	spare   sync.Pool // of evicted *entry[K]
+
+	idle    list[entry[K]] // least recently used first
+	maxIdle int
+	evicted uint64
+}
+
+func (t *table[K]) init(maxIdle int) {
+	t.entries, t.maxIdle = map[K]*entry[K]{}, maxIdle
+}
+
+// find returns key's entry if the key is in use.
+func (t *table[K]) find(key K) *entry[K] {
+	if e := t.entries[key]; e != nil && e.holders.len > 0 {
+		return e
+	}
+	return nil
+}
+
+// use returns key's entry and counts it as in use. If it has no holder, the
+// caller must give it one.
+func (t *table[K]) use(key K, isCopy bool, now time.Duration) *entry[K] {
+	e := t.entries[key]
+	switch {
+	case e == nil:
+		e = t.add(key, isCopy)
+	case e.holders.len > 0:
+		return e
+	default:
+		t.idle.remove(&e.link)
+	}
+	t.uses++
+	e.since, e.order = now, t.uses
+	t.inUse.push(&e.link, e)
+	return e
+}
+
+func (t *table[K]) add(key K, isCopy bool) *entry[K] {
+	e := take[entry[K]](&t.spare)
+	if e.key = key; !isCopy {
+		copyText(&e.key, strings.Clone)
+	}
+	e.large = textSize(&e.key) > maxIdleText
+	t.entries[e.key] = e
+	t.peak = max(t.peak, len(t.entries))
+	return e
+}
