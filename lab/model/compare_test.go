@@ -137,14 +137,17 @@ func (d *driver) compareStats(t *rapid.T, got keylock.Stats) {
 	}
 	for _, k := range m.keys {
 		want.Holders += len(k.holders())
+		want.OldestHold = max(want.OldestHold, m.oldest(k.holders()))
+		want.OldestWait = max(want.OldestWait, m.oldest(k.waiters()))
 	}
 	// With several owners and a tight limit, what is evicted depends on the hash.
-	if d.cfg.Shards > 1 && 0 < m.maxIdle && m.maxIdle < d.cfg.Shards*len(allKeys) {
+	if d.cfg.Shards > 1 && 0 < d.cfg.MaxIdleKeys && d.cfg.MaxIdleKeys < d.cfg.Shards*len(allKeys) {
 		want.IdleKeys, want.Evicted = min(got.IdleKeys, m.maxIdle), got.Evicted
 	}
 	compareHistogram(t, m.waits, got.WaitTime)
 	compareHistogram(t, m.holds, got.HoldTime)
-	got.WaitTime, got.HoldTime = keylock.Histogram{}, keylock.Histogram{}
+	compareHistogram(t, m.failedWaits, got.FailedWaitTime)
+	got.WaitTime, got.HoldTime, got.FailedWaitTime = keylock.Histogram{}, keylock.Histogram{}, keylock.Histogram{}
 	same(t, "Stats", want, got)
 }
 

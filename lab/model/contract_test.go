@@ -72,7 +72,7 @@ type contract struct {
 	open             []*request // those with a place
 
 	contended, timedOut, canceled, rejected, evicted uint64
-	waits, holds                                     []time.Duration
+	waits, failedWaits, holds                        []time.Duration
 	seen                                             outcomes
 }
 
@@ -174,15 +174,22 @@ func (m *contract) promote(k *keyState) {
 func (m *contract) remove(p *place) {
 	k := m.keys[p.key]
 	k.line = without(k.line, p)
+	if !p.holds {
+		m.failedWaits = append(m.failedWaits, m.now-p.since)
+	}
 	m.promote(k)
 	if len(k.line) == 0 {
 		delete(m.keys, p.key)
 		m.inUse, m.idle = without(m.inUse, p.key), append(m.idle, p.key)
-		if len(m.idle) > m.maxIdle {
-			m.idle = m.idle[1:]
-			m.evicted++
-			m.seen["evicted"]++
-		}
+		m.evict()
+	}
+}
+
+func (m *contract) evict() {
+	for len(m.idle) > max(0, m.maxIdle) {
+		m.idle = m.idle[1:]
+		m.evicted++
+		m.seen["evicted"]++
 	}
 }
 
@@ -233,6 +240,14 @@ func (m *contract) allWaiters() []*place {
 	return all
 }
 
+// oldest returns the greatest age among places.
+func (m *contract) oldest(places []*place) (age time.Duration) {
+	for _, p := range places {
+		age = max(age, m.now-p.since)
+	}
+	return age
+}
+
 func (p *place) deadline() time.Duration { return p.since + p.timeout }
 
 // nextDue returns the waiter that times out first, if one does by until.
@@ -275,7 +290,8 @@ func (m *contract) unlock(key string) *request {
 }
 
 func (m *contract) close() {
-	m.refusing, m.closed = true, true
+	m.refusing, m.closed, m.maxIdle = true, true, 0
+	m.evict()
 	for _, p := range m.allWaiters() {
 		m.rejected++
 		m.seen["waiter failed by Close"]++
