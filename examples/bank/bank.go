@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"math"
 	"time"
 
@@ -21,6 +22,7 @@ type bank struct {
 	locks   keylock.Doer[string] // keyed by account
 	timeout time.Duration        // for the wait, not for the work
 	delay   time.Duration        // stands for a slow store
+	log     *log.Logger          // gets the reason for each 503, if not nil
 }
 
 type transfer struct {

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"io"
+	"log"
 	"math"
 	"net/http"
 	"net/http/httptest"
@@ -33,8 +34,9 @@ func contents(t *testing.T, s store) map[string]int64 {
 }
 
 func TestRoutes(t *testing.T) {
-	var locks keylock.Coordinator[string]
-	b := &bank{store: store{t.TempDir()}, locks: &locks}
+	locks := keylock.Must(keylock.New(keylock.Config[string]{Explain: true}))
+	var logged strings.Builder
+	b := &bank{store: store{t.TempDir()}, locks: locks, log: log.New(&logged, "", 0)}
 	before := map[string]int64{"a": 10, "b": 0, "full": math.MaxInt64, "held": 10}
 	for name, balance := range before {
 		require.NoError(t, b.store.write(name, balance))
@@ -44,7 +46,7 @@ func TestRoutes(t *testing.T) {
 		b.routes().ServeHTTP(w, httptest.NewRequest(method, path, strings.NewReader(body)))
 		return w.Code, w.Body.String()
 	}
-	hold := keylock.Must(locks.TryLock("held"))
+	hold := keylock.Must(locks.TryLock("held", keylock.Label("an audit")))
 
 	for _, tc := range []struct {
 		body   string
@@ -71,7 +73,9 @@ func TestRoutes(t *testing.T) {
 		status, answer := call("POST", "/transfer", tc.body)
 		assert.Equal(t, tc.status, status, tc.body)
 		assert.Contains(t, answer, tc.cause)
+		assert.NotContains(t, answer, "audit")
 	}
+	assert.Regexp(t, `^503 for POST /transfer: .*"held".* held by "an audit".*\n$`, logged.String())
 	assert.Equal(t, before, contents(t, b.store))
 	hold.Release()
 
@@ -92,27 +96,35 @@ func TestComparisonBalancesUnderLocks(t *testing.T) {
 	assert.Regexp(t, `a key per account +\+0 +1500 `, out.String())
 }
 
-func TestInterruptUnderLoadLosesNoMoney(t *testing.T) {
-	ctx, interrupt := context.WithCancel(t.Context())
-	defer interrupt()
-	s := settings{listen: "127.0.0.1:0", dir: t.TempDir(), load: true, timeout: time.Minute}
+// listen runs the bank until it prints a match of pattern, which it returns.
+func listen(t *testing.T, s settings, pattern string) (match string, interrupt func() error) {
+	ctx, cancel := context.WithCancel(t.Context())
 	printed, out := io.Pipe()
 	result := make(chan error, 1)
 	go func() { result <- run(ctx, s, nil, out); _ = out.Close() }()
-
-	var url string
-	for lines := bufio.NewScanner(printed); url == "" && lines.Scan(); {
-		url = regexp.MustCompile(`http://.*/debug/keylock`).FindString(lines.Text())
+	for lines := bufio.NewScanner(printed); match == "" && lines.Scan(); {
+		match = regexp.MustCompile(pattern).FindString(lines.Text())
 	}
 	go func() { _, _ = io.Copy(io.Discard, printed) }()
+	return match, func() error { cancel(); return <-result }
+}
+
+func TestA503IsLoggedWithItsReason(t *testing.T) {
+	line, interrupt := listen(t, settings{listen: "127.0.0.1:0", load: true}, "503 for .*")
+	assert.Regexp(t, `^503 for POST /transfer: .* key "acct\d+".* held by "move \d+ from acct`, line)
+	require.NoError(t, interrupt())
+}
+
+func TestInterruptUnderLoadLosesNoMoney(t *testing.T) {
+	s := settings{listen: "127.0.0.1:0", dir: t.TempDir(), load: true, timeout: time.Minute}
+	url, interrupt := listen(t, s, `http://.*/debug/keylock`)
 	for seen := false; !seen; { // until the dashboard shows a transfer
 		resp, err := http.Get(url + "?format=json")
 		require.NoError(t, err)
 		seen = strings.Contains(string(keylock.Must(io.ReadAll(resp.Body))), " from acct")
 		require.NoError(t, resp.Body.Close())
 	}
-	interrupt()
-	require.NoError(t, <-result)
+	require.NoError(t, interrupt())
 
 	var total int64
 	for _, balance := range contents(t, store{s.dir}) {

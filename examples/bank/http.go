@@ -20,11 +20,11 @@ func (b *bank) routes() *http.ServeMux {
 		if err == nil {
 			err = b.transfer(r.Context(), t)
 		}
-		respond(w, t, err)
+		b.respond(w, r, t, err)
 	})
 	mux.HandleFunc("GET /accounts/{name}", func(w http.ResponseWriter, r *http.Request) {
 		balances, err := b.balances(r.Context(), r.PathValue("name"))
-		respond(w, balances, err)
+		b.respond(w, r, balances, err)
 	})
 	mux.HandleFunc("GET /accounts", func(w http.ResponseWriter, r *http.Request) {
 		var balances map[string]int64
@@ -32,7 +32,7 @@ func (b *bank) routes() *http.ServeMux {
 		if err == nil {
 			balances, err = b.balances(r.Context(), names...)
 		}
-		respond(w, balances, err)
+		b.respond(w, r, balances, err)
 	})
 	return mux
 }
@@ -52,13 +52,20 @@ func decodeTransfer(body io.Reader) (transfer, error) {
 	return t, nil
 }
 
-func respond[T any](w http.ResponseWriter, result T, err error) {
-	if err != nil {
-		http.Error(w, err.Error(), statusOf(err))
+func (b *bank) respond(w http.ResponseWriter, r *http.Request, result any, err error) {
+	if err == nil {
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(result) // it fails only if the client has gone
 		return
 	}
-	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(result) // it fails only if the client has gone
+	status := statusOf(err)
+	if status == http.StatusServiceUnavailable && b.log != nil {
+		b.log.Printf("503 for %s %s: %v", r.Method, r.URL.EscapedPath(), err)
+	}
+	if why := new(keylock.WaitError); errors.As(err, &why) {
+		err = why.Err // who holds the account is for the log, not for another customer
+	}
+	http.Error(w, err.Error(), status)
 }
 
 func statusOf(err error) int {

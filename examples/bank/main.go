@@ -3,7 +3,7 @@
 //
 // With no flags it sends the same transfers with no lock, one lock and a lock per
 // account, and prints what each did to the money. With -listen it serves until
-// interrupted:
+// interrupted, and logs who was in the way of each request that gets a 503:
 //
 //	GET  /accounts         every balance, at one instant
 //	GET  /accounts/{name}  one balance

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"net"
 	"net/http"
 	"sync"
@@ -40,10 +41,13 @@ func serve(ctx context.Context, s settings, out io.Writer) error {
 		return fmt.Errorf("-load needs two accounts, and %s has one", s.dir)
 	}
 
-	var locks keylock.Coordinator[string]
-	b := &bank{store: store, locks: &locks, timeout: s.timeout, delay: s.delay}
+	locks, err := keylock.New(keylock.Config[string]{Explain: true})
+	if err != nil {
+		return err
+	}
+	b := &bank{store: store, locks: locks, timeout: s.timeout, delay: s.delay, log: log.New(out, "", log.LstdFlags)}
 	mux := b.routes()
-	mux.Handle("/debug/keylock", dashboard.Handler(&locks, dashboard.Config[string]{Title: "Bank accounts"}))
+	mux.Handle("/debug/keylock", dashboard.Handler(locks, dashboard.Config[string]{Title: "Bank accounts"}))
 	server := newServer(mux, s)
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
