@@ -12,7 +12,9 @@ function tagOf(k, report) {
   return twin && set(el("span", "tag quiet", `#${k.id.slice(0, 6)}`), { title: "Another key is shown with the same text" });
 }
 
-function foldButton(list) {
+// A list's button outlives its need while it has the focus, since lines shrink and grow all the time.
+function foldButton(list, length) {
+  if (length <= FOLDED && document.activeElement.dataset.fold !== list) return null;
   const open = unfolded.has(list);
   return set(el("button", "link", open ? "Show fewer" : "Show more"), { type: "button", "data-fold": list, "aria-expanded": open });
 }
@@ -51,13 +53,13 @@ function ticketRow(t, place) {
 }
 
 function ticketList(list, kind, heading, tickets, total, query) {
-  if (!total) return el("div", `${kind} quiet`, "Nobody waits");
+  if (!total) return el("div", kind, el("p", "quiet", "Nobody waits ", foldButton(list, 0)));
   const open = unfolded.has(list);
   const rows = tickets.flatMap((t, i) => (i < FOLDED || open || (query && matches(t.label, query)) ? ticketRow(t, kind === "waiters" && i + 1) : []));
   const rest = count(total - rows.length);
   return el("div", kind, el("h4", "", `${heading} (${count(total)})`), el("ol", "", ...rows), el("p", "quiet",
     total > rows.length && (open ? `Only the first ${rows.length} can be listed; there are ${rest} more. ` : `${rest} more not shown. `),
-    tickets.length > FOLDED && foldButton(list)));
+    foldButton(list, tickets.length)));
 }
 
 function usage(k) {
@@ -106,7 +108,7 @@ function drawOldest(report) {
   const age = report.stats.oldest_hold_seconds;
   const none = age ? `The oldest has lasted ${duration(age)}.` : report.busiest.length ? "None is listed." : `${whyNone(report)[0]}.`;
   patchKeys($("oldest"), rows, (k) => oldestRow(k, report), el("li", "none quiet", none));
-  patch($("oldest-more"), held.length > FOLDED && foldButton("oldest"));
+  patch($("oldest-more"), foldButton("oldest", held.length));
 }
 
 function drawBusiest(report) {

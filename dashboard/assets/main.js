@@ -22,7 +22,7 @@ function condition() {
 function draw() {
   const [tone, state, ...problem] = condition();
   patch($("status"), paused ? "Paused" : state);
-  patch($("time"), report?.taken && `as of ${clock(report.taken)}`);
+  patch($("time"), report?.taken && `data of ${clock(report.taken)}`);
   patch($("pause"), paused ? "Resume" : "Pause");
   $("status").className = paused ? "paused" : tone;
   if (report) drawTiles();

@@ -72,15 +72,21 @@ func TestAClickSurvivesARefresh(t *testing.T) {
 
 func TestFocusSurvivesRefreshes(t *testing.T) {
 	p := open(t, dashboard.Config[string]{})
-	p.line("k", 8)
+	line := p.line("k", 8)
 	p.shows("#keys", "2 more not shown")
 	p.run("filter.focus()")
 	p.do(chromedp.KeyEvent(kb.Tab))
 	p.run("window.focused = document.activeElement; addEventListener('focusout', () => { window.focused = null })")
 	p.line("busier", 9)
 	p.shows("#keys", "^busier ")
-	p.line("k", 2)
+	line = append(line, p.line("k", 2)...)
 	p.shows("#keys", "^k ")
+	for _, ticket := range line[1:] {
+		ticket.Cancel()
+	}
+	p.shows("#keys", "k .* Nobody waits")
+	p.line("k", 7)
+	p.shows("#keys", "k .* 2 more not shown")
 	assert.True(t, eval[bool](p, "window.focused === document.activeElement && focused.innerText === 'Show more'"))
 }
 
@@ -237,7 +243,7 @@ func TestCardsSayWhatIsSo(t *testing.T) {
 	p.hold("read", keylock.Shared())
 	p.hold("read", keylock.Shared())
 	p.hold("written", keylock.Exclusive())
-	p.shows("#in-use", "^4$")
+	p.refreshed()
 	p.shoot("cards")
 
 	p.click("#keys button")

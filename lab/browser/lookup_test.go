@@ -61,11 +61,10 @@ func TestALookUpReadsTextAsPeopleTypeIt(t *testing.T) {
 	} {
 		p.lookUp(typed)
 		p.shows("#lookup", "^"+regexp.QuoteMeta(want))
-		again := eval[string](p, "key.value")
-		p.click("#close")
-		p.lookUp(again) // what the box was left with means the same key
+		// What the box is left with means the same key.
+		p.run("{ const text = key.value; document.getElementById('close').click(); key.value = text; key.form.requestSubmit() }")
 		p.shows("#lookup", "^"+regexp.QuoteMeta(want))
-		p.click("#close")
+		p.run("document.getElementById('close').click()")
 	}
 	p.do(chromedp.Navigate(p.url + "?key=50%;"))
 	p.shows("#lookup", "^50%; 1 of")
