@@ -1,0 +1,247 @@
+package keylock_test
+
+import (
+	"context"
+	"math"
+	"runtime"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+	"weak"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/keylock/keylock"
+)
+
+func sleepFor(d time.Duration) func(context.Context) error {
+	return func(context.Context) error { time.Sleep(d); return nil }
+}
+
+func TestTaskThatWaitsForAKeyTakesNoWorker(t *testing.T) {
+	inBubble(t, config{}, func(t *testing.T, c *coordinator) {
+		s, hold := newStream(t, c, groupConfig{Workers: 1}), mustLock(t, c, "a")
+		s.give("a1 ab2 c1")
+		s.began("c1")
+		hold.Release()
+		s.began("")
+		for _, next := range [][2]string{{"c1", "a1"}, {"a1", "ab2"}, {"ab2", ""}} {
+			s.succeed(next[0])
+			s.began(next[1])
+		}
+		s.done(nil)
+	})
+}
+
+func TestFreeWorkerTakesTheOldestTaskThatHasItsKeys(t *testing.T) {
+	inBubble(t, config{}, func(t *testing.T, c *coordinator) {
+		s, hold := newStream(t, c, groupConfig{Workers: 1}), mustLock(t, c, "z")
+		s.give("z1 a1 a2 ab3 c1 b4 d1") // c1 and d1 have their keys long before the others
+		for _, name := range []string{"a1", "a2", "ab3", "c1", "z1", "b4", "d1"} {
+			s.began(name)
+			if name == "c1" {
+				hold.Release()
+				synctest.Wait()
+			}
+			s.succeed(name)
+		}
+		s.done(nil)
+	})
+}
+
+func TestTaskHasItsKeysWhileItWaitsForAWorker(t *testing.T) {
+	inBubble(t, config{}, func(t *testing.T, c *coordinator) {
+		s := newStream(t, c, groupConfig{Workers: 2})
+		s.give("a1 b1")
+		s.give("c1", keylock.Timeout(time.Second))
+		s.began("a1 b1")
+		requirePermits(t, c, "c", 0)
+		time.Sleep(time.Hour) // the Timeout is for the keys alone
+		s.succeed("b1")
+		s.began("c1")
+		time.Sleep(time.Hour)
+		s.succeed("a1 c1")
+		s.done(nil)
+	})
+}
+
+func TestLongLineHoldsUpNoOtherKey(t *testing.T) {
+	const hot = 5000
+	inBubble(t, config{}, func(t *testing.T, c *coordinator) {
+		g, start := mustGroup(t, c, groupConfig{Workers: 11, Backlog: hot + 100}), time.Now()
+		for range hot {
+			require.NoError(t, g.Go("hot", sleepFor(time.Second)))
+		}
+		var finished atomic.Int32
+		for _, key := range numbered(100) {
+			require.NoError(t, g.Go(key, func(context.Context) error {
+				time.Sleep(time.Second)
+				finished.Add(1)
+				return nil
+			}))
+		}
+		time.Sleep(10 * time.Second)
+		synctest.Wait()
+		assert.EqualValues(t, 100, finished.Load(), "ten at a time, beside the hot key")
+		require.NoError(t, g.Wait())
+		assert.Equal(t, hot*time.Second, time.Since(start), "the hot key never waited for a worker")
+	})
+}
+
+func TestGroupLimitsAndTheirDefaults(t *testing.T) {
+	for cfg, want := range map[groupConfig]groupConfig{
+		{}:                        {Workers: 64, Backlog: 4096},
+		{Workers: 3, Backlog: 7}:  {Workers: 3, Backlog: 7},
+		{Backlog: 5}:              {Workers: 5, Backlog: 5},
+		{Workers: 4100}:           {Workers: 4100, Backlog: 4100},
+		{Workers: 10, Backlog: 1}: {Workers: 1, Backlog: 1},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			g, gate := mustGroup(t, new(keylock.Coordinator[int]), cfg), make(chan struct{})
+			var begun, given atomic.Int32
+			giver := startFunc(t, func(context.Context) error {
+				for key := range want.Backlog + 1 {
+					assert.NoError(t, g.Go(key, func(context.Context) error { begun.Add(1); <-gate; return nil }))
+					given.Add(1)
+				}
+				return g.Wait()
+			})
+			assert.Equal(t, want, groupConfig{Workers: int(begun.Load()), Backlog: int(given.Load())})
+			close(gate)
+			giver.failed(nil)
+			assert.EqualValues(t, want.Backlog+1, begun.Load())
+		})
+	}
+}
+
+func TestHugeLimitsCostNothing(t *testing.T) {
+	inBubble(t, config{}, func(t *testing.T, c *coordinator) {
+		for _, n := range []int{1 << 24, math.MaxInt} {
+			for _, cfg := range []groupConfig{{Workers: n}, {Backlog: n}, {Workers: n, Backlog: n}} {
+				var before, after runtime.MemStats
+				runtime.ReadMemStats(&before)
+				s := newStream(t, c, cfg)
+				s.give("a1 b1 #1")
+				s.began("a1 b1")
+				s.succeed("a1 b1")
+				s.began("#1")
+				s.succeed("#1")
+				s.done(nil)
+				runtime.ReadMemStats(&after)
+				assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(1<<20), "%+v", cfg)
+			}
+		}
+	})
+}
+
+func TestGoroutinesFollowTheWork(t *testing.T) {
+	const tasks, overhead = 500, 10 // the owners and the group's own
+	inBubble(t, config{}, func(t *testing.T, c *coordinator) {
+		before := runtime.NumGoroutine()
+		extra := func() int { synctest.Wait(); return runtime.NumGoroutine() - before }
+		g := mustGroup(t, c, groupConfig{Workers: math.MaxInt})
+		for range tasks {
+			require.NoError(t, g.Go("slow", sleepFor(time.Minute)))
+			require.NoError(t, g.Checkpoint(nothing))
+		}
+		assert.Less(t, extra(), overhead, "with one task running and the rest waiting")
+
+		time.Sleep((tasks - 1) * time.Minute)
+		for _, key := range numbered(tasks) {
+			require.NoError(t, g.Go(key, sleepFor(time.Second)))
+		}
+		assert.InDelta(t, tasks, extra(), overhead, "in a burst")
+		time.Sleep(time.Second)
+		assert.Less(t, extra(), overhead, "after the burst")
+		require.NoError(t, g.Wait())
+	})
+}
+
+func TestFinishedTaskIsNotKept(t *testing.T) {
+	inBubble(t, config{}, func(t *testing.T, c *coordinator) {
+		s := newStream(t, c, groupConfig{})
+		s.give("a1") // older, and keeps the group busy
+		message := new([64]byte)
+		kept := weak.Make(message)
+		require.NoError(t, s.Go("b", func(context.Context) error { message[0]++; return nil }))
+		s.began("a1")
+		runtime.GC()
+		assert.Nil(t, kept.Value())
+		s.succeed("a1")
+		s.done(nil)
+	})
+}
+
+func TestFullBacklogMakesGiversWait(t *testing.T) {
+	for _, name := range []string{"c1", "cd1", "#2"} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, config{}, func(t *testing.T, c *coordinator) {
+				s := newStream(t, c, groupConfig{Backlog: 3})
+				s.give("ab1 a2 #1") // running, waiting and a checkpoint: one place each
+				giver := s.offer(name, keylock.Timeout(time.Second))
+				time.Sleep(time.Hour) // a Timeout starts in the line
+				giver.waits()
+				assert.False(t, c.IsInUse("c"))
+				s.began("ab1")
+
+				s.succeed("ab1")
+				giver.failed(nil)
+				s.succeed("a2 #1 " + name)
+				s.began("a2 #1 " + name)
+				s.done(nil)
+			})
+		})
+	}
+}
+
+func TestLimitRaisedWhileGoWaitsForRoomStaysRaised(t *testing.T) {
+	var limit atomic.Int32
+	inBubble(t, config{PermitsFor: func(string) int { return int(limit.Load()) }}, func(t *testing.T, c *coordinator) {
+		limit.Store(1)
+		s := newStream(t, c, groupConfig{Backlog: 1})
+		s.give("a1")
+		giver := s.offer("k2")
+		limit.Store(2)
+		hold := mustLock(t, c, "k")
+		s.succeed("a1")
+		giver.failed(nil)
+		s.began("a1 k2")
+		assert.Equal(t, 2, c.Inspect("k").Permits)
+		hold.Release()
+		s.succeed("k2")
+		s.done(nil)
+	})
+}
+
+// One release makes far more news for the groups than any channel of theirs holds, while
+// they in turn flood the owners. Neither side may end up waiting for the other.
+func TestFloodOfVerdictsJamsNothing(t *testing.T) {
+	const each = 1500
+	for name, want := range map[string]error{"granted": nil, "dropped": errTask} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, config{}, func(t *testing.T, c *coordinator) {
+				hold := mustLock(t, c, "k")
+				cfg := groupConfig{Workers: 300}
+				groups := []*keylock.Group[string]{mustGroup(t, c, cfg), mustGroup(t, c, cfg)}
+				var ran atomic.Int32
+				for _, key := range numbered(each) {
+					for _, g := range groups { // by turns, so that no two verdicts travel together
+						fn := func(context.Context) error { ran.Add(1); return want }
+						require.NoError(t, g.GoAll([]string{"k", key}, fn, keylock.Shared()))
+						require.NoError(t, g.GoAll(nil, nothing))
+					}
+				}
+				hold.Release()
+				assert.NoError(t, c.Do(t.Context(), "k", nothing))
+				for _, g := range groups {
+					require.ErrorIs(t, g.Wait(), want)
+				}
+				if want == nil {
+					assert.EqualValues(t, 2*each, ran.Load())
+				}
+			})
+		})
+	}
+}
