@@ -157,3 +157,87 @@ func takeToken(ctx context.Context, token chan<- struct{}, try bool) error {
 		return ctx.Err()
 	}
 }
+
+// mutexQueues is the quickest way that we found to do a Group's main job by hand: one
+// mutex, a queue for each key, and workers that stay with a key while it has tasks. It
+// allocates nothing in steady state, and has no errors, cancellation or checkpoints.
+var mutexQueues = runner{"mutex and queues", func() (func(string, work), func()) {
+	q := &keyQueues{byKey: map[string]*keyQueue{}}
+	q.hasWork.L, q.hasRoom.L = &q.mu, &q.mu
+	for range streamWorkers {
+		q.workers.Go(q.work)
+	}
+	return q.give, q.wait
+}}
+
+type keyQueues struct {
+	mu               sync.Mutex
+	hasWork, hasRoom sync.Cond
+	workers          sync.WaitGroup
+	byKey            map[string]*keyQueue
+	ready            [streamBacklog]*keyQueue // a ring
+	head, tail       uint
+	spare            []*keyQueue
+	backlog          int
+	closed           bool
+}
+
+type keyQueue struct {
+	key   string
+	tasks []work
+	next  int
+}
+
+func (q *keyQueues) give(key string, fn work) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for q.backlog == streamBacklog {
+		q.hasRoom.Wait()
+	}
+	q.backlog++
+	k := q.byKey[key]
+	if k == nil {
+		if n := len(q.spare); n > 0 {
+			k, q.spare = q.spare[n-1], q.spare[:n-1]
+		} else {
+			k = new(keyQueue)
+		}
+		k.key, q.byKey[key], q.ready[q.tail%streamBacklog] = key, k, k
+		q.tail++
+		q.hasWork.Signal()
+	}
+	if k.next > len(k.tasks)/2 && len(k.tasks) == cap(k.tasks) {
+		k.tasks, k.next = append(k.tasks[:0], k.tasks[k.next:]...), 0
+	}
+	k.tasks = append(k.tasks, fn)
+}
+
+func (q *keyQueues) work() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for q.head != q.tail || !q.closed {
+		if q.head == q.tail {
+			q.hasWork.Wait()
+			continue
+		}
+		k := q.ready[q.head%streamBacklog]
+		for q.head++; k.next < len(k.tasks); k.next++ {
+			fn := k.tasks[k.next]
+			q.mu.Unlock()
+			check(fn(context.Background()))
+			q.mu.Lock()
+			q.backlog--
+			q.hasRoom.Signal()
+		}
+		delete(q.byKey, k.key)
+		k.tasks, k.next, q.spare = k.tasks[:0], 0, append(q.spare, k)
+	}
+}
+
+func (q *keyQueues) wait() {
+	q.mu.Lock()
+	q.closed = true
+	q.hasWork.Broadcast()
+	q.mu.Unlock()
+	q.workers.Wait()
+}

@@ -33,5 +33,5 @@ func TestEveryRowRuns(t *testing.T) {
 		Bars []struct{} `xml:"rect"`
 	}
 	require.NoError(t, xml.Unmarshal(drawn, &picture))
-	assert.Len(t, picture.Bars, 1+7) // the background and the targets
+	assert.Len(t, picture.Bars, 1+7+2) // the background, and the rows of calls and of groups that have a nearest peer
 }

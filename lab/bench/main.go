@@ -31,12 +31,21 @@ func main() {
 	flag.TextVar(p.contenders, "only", regexp.MustCompile(""), "measure only contenders that match this `regexp`")
 	flag.IntVar(&p.rounds, "count", 21, "rounds")
 	flag.DurationVar(&p.duration, "time", 100*time.Millisecond, "length of one run")
-	svg := flag.String("svg", "", "draw the targets to this `file`")
+	svg := flag.String("svg", "", "draw keylock beside its nearest peers to this `file`")
 	cpuProfile := flag.String("cpuprofile", "", "write a CPU profile to this `file`")
 	traceFile := flag.String("trace", "", "write a runtime trace to this `file`")
+	commit := flag.String("against", "", "instead, measure keylock beside a build of this git `commit`")
 	flag.Parse()
 
-	measured := func() error { return run(p, os.Stdout, *svg) }
+	measured := func() error {
+		if p.rounds < 1 || p.duration <= 0 {
+			return errors.New("-count and -time must be above 0")
+		}
+		if *commit != "" {
+			return runAgainst(p, os.Stdout, *commit)
+		}
+		return run(p, os.Stdout, *svg)
+	}
 	traced := func() error { return recording(*traceFile, trace.Start, trace.Stop, measured) }
 	if err := recording(*cpuProfile, pprof.StartCPUProfile, pprof.StopCPUProfile, traced); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
@@ -61,9 +70,6 @@ func recording(path string, start func(io.Writer) error, stop func(), work func(
 }
 
 func run(p plan, out io.Writer, svgPath string) error {
-	if p.rounds < 1 || p.duration <= 0 {
-		return errors.New("-count and -time must be above 0")
-	}
 	fmt.Fprintf(out, "%s %s/%s, %d CPUs; medians of %d runs of %v, with 95%% confidence intervals\n",
 		runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), p.rounds, p.duration)
 	var measured []*row

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"time"
@@ -9,7 +10,10 @@ import (
 )
 
 func tables(etcd *store, million int) []*table {
-	return []*table{peerTable(million), ownerTable(), scaleTable(etcd, million), memoryTable(million), etcdTable(etcd)}
+	return []*table{
+		peerTable(million), groupTable(million), settingTable(), ownerTable(),
+		scaleTable(etcd, million), memoryTable(million), etcdTable(etcd),
+	}
 }
 
 var (
@@ -31,8 +35,8 @@ func peerTable(million int) *table {
 	all := func(first contender, more ...contender) []contender {
 		return slices.Concat([]contender{first}, peers, more)
 	}
-	target := func(name string, cells []*cell, against contender, atMost float64) *row {
-		return &row{name: name, cells: cells, against: against.name, atMost: atMost, details: true}
+	beside := func(name string, cells []*cell, nearest contender) *row {
+		return &row{name: name, cells: cells, nearest: nearest.name}
 	}
 	alone := load{goroutines: 1, keys: numbered(1)}
 	first, tail := alone, oneKey
@@ -50,15 +54,15 @@ func peerTable(million int) *table {
 		name: "Beside the peers",
 		note: "Time per call, at GOMAXPROCS 2. In brackets is keylock's time over that one's: below 1, keylock is faster.",
 		rows: []*row{
-			target("1 goroutine, 1 key", first.cells(all(plainKeylock, roundTrip, bareOwner, oneMutex)...), roundTrip, 1.5),
-			target(keyEachName, keyEach.cells(all(plainKeylock)...), kmutexPeer, 1),
-			target(oneKeyName, oneKey.cells(all(plainKeylock, bareOwner, oneMutex)...), kmutexPeer, 1.2),
-			target(crowdName, crowd.cells(all(plainKeylock)...), kmutexPeer, 0.9),
-			target(withWorkName, withWork.cells(all(plainKeylock, oneMutex)...), mobyPeer, 0.9),
-			target("64 goroutines, 1 key, a timeout", oneKey.cells(
+			beside("1 goroutine, 1 key", first.cells(all(plainKeylock, roundTrip, bareOwner, oneMutex)...), kmutexPeer),
+			beside(keyEachName, keyEach.cells(all(plainKeylock)...), kmutexPeer),
+			beside(oneKeyName, oneKey.cells(all(plainKeylock, bareOwner, oneMutex)...), kmutexPeer),
+			beside(crowdName, crowd.cells(all(plainKeylock)...), kmutexPeer),
+			beside(withWorkName, withWork.cells(all(plainKeylock, oneMutex)...), kmutexPeer),
+			beside("64 goroutines, 1 key, a timeout", oneKey.cells(
 				keylockWith(config{}, minute), stripedWith(minute), withDeadline(kmutexPeer), withDeadline(channelMap(false)),
-			), kmutexPeer, 0.6),
-			target("p99 wait: 64 goroutines, 1 key, 3 µs of work", tail.cells(all(plainKeylock, oneMutex)...), mobyPeer, 0.25),
+			), kmutexPeer),
+			beside("p99 wait: 64 goroutines, 1 key, 3 µs of work", tail.cells(all(plainKeylock, oneMutex)...), kmutexPeer),
 			{name: "TryLock, uncontended", cells: alone.cells(keylockTry, channelMap(true))},
 			{name: "Lock, uncontended", cells: alone.cells(all(keylockLock, roundTrip, oneMutex)...)},
 			{name: "1 goroutine, 100 keys that fit the idle cache", cells: load{goroutines: 1, keys: numbered(100)}.cells(
@@ -70,6 +74,24 @@ func peerTable(million int) *table {
 			{name: "64 goroutines, 1 key, Shared", cells: oneKey.cells(
 				keylockWith(config{}, keylock.Shared()), stripedWith(keylock.Shared()), oneReadLock)},
 			{name: crowdName + ", Snapshot every 10 ms", cells: crowd.cells(watchedKeylock, kmutexPeer)},
+		},
+	}
+}
+
+func settingTable() *table {
+	contenders := []contender{
+		named("default", plainKeylock),
+		named("Explain", keylockWith(config{Explain: true})),
+		named("Explain, with a Label", keylockWith(config{Explain: true}, keylock.Label("mine"))),
+		named("Observe", keylockWith(config{Observe: func(context.Context, keylock.WaitInfo[string]) {}})),
+		named("DetectDeadlocks", keylockWith(config{DetectDeadlocks: true})),
+	}
+	return &table{
+		name: "Settings",
+		note: "Time per call, with an Observe that does nothing. In brackets is the default's time over that one's.",
+		rows: []*row{
+			{name: "1 goroutine, 1 key", cells: load{goroutines: 1, keys: numbered(1)}.cells(contenders...)},
+			{name: oneKeyName, cells: oneKey.cells(contenders...)},
 		},
 	}
 }

@@ -24,10 +24,12 @@ type row struct {
 	procs int // GOMAXPROCS; 0 means 2
 	cells []*cell
 
-	against string  // the cell that the target names, if any
-	atMost  float64 // the target for first cell / against
-	atLeast float64 // or this
-	details bool    // print allocations, switches and evenness too
+	// The nearest peer, if any. The chart and the table of allocations, switches and
+	// evenness show the first cell beside it.
+	nearest string
+
+	against string
+	atLeast float64
 }
 
 type cell struct {
@@ -69,7 +71,7 @@ func (r *row) cell(name string) *cell {
 	return nil
 }
 
-func (r *row) hasTarget() bool { return r.cell(r.against) != nil && r.cell(r.against) != r.cells[0] }
+func (r *row) hasNearest() bool { return r.cell(r.nearest) != nil && r.cell(r.nearest) != r.cells[0] }
 
 // ratio is the median of the rounds' own ratios, which a slow spell of the machine moves least.
 func (r *row) ratio(to *cell) benchmath.Summary {
@@ -100,6 +102,8 @@ func (c *cell) String() string {
 		figure = fmt.Sprintf("%.0f B", v)
 	case v < 1e4:
 		figure = fmt.Sprintf("%.0f ns", v)
+	case v < 1e5:
+		figure = fmt.Sprintf("%.1f µs", v/1e3)
 	case v < 1e7:
 		figure = fmt.Sprintf("%.0f µs", v/1e3)
 	default:
@@ -114,17 +118,14 @@ func (t *table) print(out io.Writer) {
 	}
 	fmt.Fprintf(out, "\n### %s\n\n%s\n", t.name, t.note)
 	var columns []string
-	var targets, details [][]string
+	var details [][]string
 	for _, r := range t.rows {
 		for _, c := range r.cells {
 			if !slices.Contains(columns, c.name) {
 				columns = append(columns, c.name)
 			}
 		}
-		if r.hasTarget() {
-			targets = append(targets, r.targetLine())
-		}
-		if r.hasTarget() && r.details {
+		if r.hasNearest() {
 			details = append(details, r.detailLine())
 		}
 	}
@@ -133,7 +134,6 @@ func (t *table) print(out io.Writer) {
 		lines = append(lines, r.line(columns))
 	}
 	printMarkdown(out, append([]string{"Scenario"}, columns...), lines)
-	printMarkdown(out, []string{"Scenario", "Against", "Ratio", "Target", "Met"}, targets)
 	printMarkdown(out, []string{"keylock / its peer", "Allocations per call", "Goroutine switches per call", "Fewest turns over most"}, details)
 }
 
@@ -152,26 +152,14 @@ func (r *row) line(columns []string) []string {
 	return line
 }
 
-func (r *row) targetLine() []string {
-	ratio, met := r.ratio(r.cell(r.against)), "yes"
-	target, missed := fmt.Sprint("at most ", r.atMost), ratio.Center > r.atMost
-	if r.atLeast > 0 {
-		target, missed = fmt.Sprint("at least ", r.atLeast), ratio.Center < r.atLeast
-	}
-	if missed {
-		met = "**no**"
-	}
-	return []string{r.name, r.against, fmt.Sprintf("%.2f ±%s", ratio.Center, ratio.PctRangeString()), target, met}
-}
-
 func (r *row) detailLine() []string {
-	line := []string{r.name}
+	line := []string{r.name + " (" + r.nearest + ")"}
 	for _, of := range []func(sample) float64{
 		func(s sample) float64 { return s.allocs },
 		func(s sample) float64 { return s.switches },
 		func(s sample) float64 { return s.evenness },
 	} {
-		line = append(line, fmt.Sprintf("%.2f / %.2f", r.cells[0].median(of), r.cell(r.against).median(of)))
+		line = append(line, fmt.Sprintf("%.2f / %.2f", r.cells[0].median(of), r.cell(r.nearest).median(of)))
 	}
 	return line
 }
