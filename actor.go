@@ -1,7 +1,6 @@
 package keylock
 
 import (
-	"sync"
 	"time"
 
 	"github.com/keylock/keylock/internal/mailbox"
@@ -14,7 +13,7 @@ const mailboxSize = 64
 // use only the mailbox and the pool.
 type owner[K comparable] struct {
 	mailbox mailbox.Mailbox[message[K]]
-	tickets sync.Pool // of *ticket[K]
+	tickets pool[ticket[K]]
 
 	life    *life
 	shard   shard[K]

@@ -32,10 +32,17 @@ func TestOneKeyCallsDoNotAllocate(t *testing.T) {
 				n := 0
 				return c.Do(ctx, "k", func(context.Context) error { n++; return nil }, keylock.Shared())
 			}},
-			"Lock":    {call: func() error { h, err := c.Lock(ctx, "k"); h.Release(); return err }},
-			"Reserve": {call: func() error { return keylock.Must(c.Reserve("k")).Do(ctx, nothing) }},
-			"Cancel":  {call: func() error { keylock.Must(c.Reserve("busy")).Cancel(); return nil }},
-			"Unlock":  {call: func() error { _, err := c.TryLock("k"); c.Unlock("k"); return err }},
+			"Lock":     {call: func() error { h, err := c.Lock(ctx, "k"); h.Release(); return err }},
+			"Reserve":  {call: func() error { return keylock.Must(c.Reserve("k")).Do(ctx, nothing) }},
+			"Cancel":   {call: func() error { keylock.Must(c.Reserve("busy")).Cancel(); return nil }},
+			"Unlock":   {call: func() error { _, err := c.TryLock("k"); c.Unlock("k"); return err }},
+			"UnlockAs": {call: func() error { _, err := c.TryLock("k"); c.UnlockAs("k", keylock.Weight(1)); return err }},
+			"priority": {call: func() error {
+				low, high := keylock.Must(c.Reserve("busy")), keylock.Must(c.Reserve("busy", keylock.Priority(1)))
+				low.Cancel()
+				high.Cancel()
+				return nil
+			}},
 			"owner restarts": {call: func() error {
 				runtime.Gosched()
 				return c.Do(ctx, "k", nothing)
@@ -73,4 +80,20 @@ func TestNewKeyAllocatesOnlyAStringCopy(t *testing.T) {
 	keys, i := numbered(5001), 0
 	assert.Zero(t, testing.AllocsPerRun(5000, func() { _ = ints.Do(t.Context(), i, nothing); i++ }))
 	assert.Equal(t, 1, int(testing.AllocsPerRun(5000, func() { i--; _ = strs.Do(t.Context(), keys[i], nothing) })))
+}
+
+func TestGoDoesNotAllocate(t *testing.T) {
+	for _, maxWaiters := range []int{0, 1000} { // with a limit, Go waits for the owner's answer
+		onThreads(t, config{MaxWaiters: maxWaiters}, func(t *testing.T, c *coordinator) {
+			g := keylock.Must(c.Group(t.Context(), keylock.GroupConfig{Backlog: 256}))
+			keys, i := numbered(1000), 0
+			assert.Zero(t, testing.AllocsPerRun(2000, func() {
+				for range 5 { // since the average is rounded down
+					_ = g.Go(keys[i%len(keys)], nothing)
+					i++
+				}
+			}))
+			require.NoError(t, g.Wait())
+		})
+	}
 }

@@ -126,10 +126,11 @@ func (k *call[K]) fail(ctx context.Context, err error) error {
 }
 
 func (c *Coordinator[K]) newCall() *call[K] {
-	if k, ok := c.calls.Get().(*call[K]); ok {
-		return k
+	k := c.calls.get()
+	if k.c == nil {
+		k.c, k.answers = c, make(chan verdict, 2)
 	}
-	return &call[K]{c: c, answers: make(chan verdict, 2)}
+	return k
 }
 
 func (k *call[K]) recycle() {
@@ -140,7 +141,7 @@ func (k *call[K]) recycle() {
 		k.tickets[i] = nil
 	}
 	k.tickets, k.visit, k.refused = k.tickets[:0], nil, false
-	k.c.calls.Put(k)
+	k.c.calls.put(k)
 }
 
 // exchange sends o a message that gets one answer, and returns that.

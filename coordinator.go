@@ -25,7 +25,7 @@ type Coordinator[K comparable] struct {
 	owners     []*owner[K]
 	forwarder  *forwarder[K]
 	life       *life
-	calls      sync.Pool // of *call[K]
+	calls      pool[call[K]]
 }
 
 // Doer is what the in-process, striped and etcd coordinators have in common.

@@ -110,7 +110,7 @@ func (d *dispatcher[K]) serve(e event[K]) {
 		}
 		clear(e.batch.reports)
 		e.batch.reports = e.batch.reports[:0]
-		d.batches.Put(e.batch)
+		d.batches.put(e.batch)
 	case ran:
 		d.advance(t)
 	case awaited:

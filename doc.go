@@ -11,37 +11,46 @@
 // A key is any comparable value. Each key has a line, and a request's place in
 // it is a ticket. When its turn comes the ticket is granted and becomes a hold,
 // which takes one of the key's permits until it is released. A key that nobody
-// holds or waits for is idle. Keys are hashed onto shards, and each shard has
-// one owner: the only goroutine that reads or writes the state of its keys.
+// holds or waits for is idle. A task is a [Group]'s unit of work. Keys are hashed
+// onto shards, and each shard has one owner: the only goroutine that reads or writes
+// the state of its keys.
 //
 // # Order
 //
-// A line is served first come, first served, unless a request opts otherwise
-// (no option does so at present). Nothing passes a waiter: not a TryLock, not a
-// lighter or a shared request, not the last holder asking again. When a waiter
-// leaves, those behind it that now fit are granted at once. Different keys never
-// wait for each other, except through a call for several keys. Locks are not
-// re-entrant; [Config.DetectDeadlocks] turns that mistake into an error.
+// A line is served first come, first served, unless a request has a [Priority].
+// Nothing else passes a waiter: not a TryLock, not a lighter or a shared request,
+// not the last holder asking again. When a waiter leaves, those behind it that now
+// fit are granted at once. Different keys never wait for each other, except through
+// a call for several keys. To run a stream of work in that order, use a [Group].
+//
+// Locks are not re-entrant. [Config.DetectDeadlocks] turns that mistake into an
+// error inside a callback, but cannot see Lock called twice.
 //
 // # Errors
 //
 // A failed call leaves nothing held. When several errors apply, the first of
 // these is returned: [ErrInvalid], the context's error, [ErrClosed], [ErrBusy],
-// [ErrTimeout], [ErrQueueFull], [ErrDeadlock]. Match them with [errors.Is].
+// [ErrTimeout], [ErrQueueFull], [ErrDeadlock]. Match them with [errors.Is]. With
+// [Config.Explain] they also say which key, who held it, and for how long.
 //
 // # Keys
 //
 // The empty string and a nil pointer are keys like any other. A key that does
 // not equal itself (NaN) or cannot be hashed (a slice in an interface) is
-// [ErrInvalid]. A key of type string is copied, so it may borrow a buffer that
-// is reused once the call returns. Keys of other types, named string types and
-// structs with strings included, are kept as they are until they are evicted.
+// [ErrInvalid]. A key that is a string, of any type, is copied, so it may borrow a
+// buffer that is reused once the call returns. Keys of other types, structs with
+// strings included, are kept as they are until they are evicted.
 //
 // # Goroutines
 //
 // An owner runs only while one of its keys is in use or it has messages to
 // serve. A coordinator with nothing held has no goroutine, so it need not be
 // closed, and a leak checker that finds an owner has found a forgotten Release.
+// After [Coordinator.Close] it finds none, whatever is still held.
+//
+// # Later releases
+//
+// Public structs may gain fields, so name the fields in a literal.
 //
 // # testing/synctest
 //

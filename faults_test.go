@@ -250,10 +250,10 @@ func TestNoKeyHarmsAnOwner(t *testing.T) {
 			assert.True(t, c.IsInUse(key))
 			hold.Release()
 		}
-		for _, key := range []any{math.NaN(), []int{1}, struct{ any }{nothing}, [1]float64{math.NaN()}} {
+		for i, key := range []any{math.NaN(), [1]float64{math.NaN()}, []int{1}, struct{ any }{nothing}} {
 			err := c.Do(t.Context(), key, nothing)
 			require.ErrorIs(t, err, keylock.ErrInvalid)
-			require.ErrorContains(t, err, "key")
+			require.ErrorContains(t, err, []string{"does not equal itself", "cannot be hashed"}[i/2])
 			require.ErrorContains(t, c.DoAll(t.Context(), []any{1, key}, nothing), "keys[1]")
 			assert.False(t, c.IsInUse(key))
 			assert.False(t, c.Unlock(key))
@@ -311,6 +311,24 @@ func TestKeyBytesMayChangeAfterTheCall(t *testing.T) {
 		wg.Wait()
 		assert.Equal(t, 1, c.Stats().IdleKeys)
 	})
+}
+
+func TestKeyOfAnyStringTypeIsCopied(t *testing.T) {
+	type userID string
+	requireCopied(t, func(s string) userID { return userID(s) })
+	requireCopied(t, func(s string) any { return s })
+	requireCopied(t, func(s string) any { return userID(s) })
+}
+
+func requireCopied[K comparable](t *testing.T, keyOf func(string) K) {
+	t.Helper()
+	var c keylock.Coordinator[K]
+	buf := []byte("alice")
+	defer mustLock(t, &c, keyOf(unsafe.String(&buf[0], len(buf)))).Release()
+	copy(buf, "bobby")
+	second, err := c.TryLock(keyOf("alice"))
+	second.Release()
+	assert.ErrorIs(t, err, keylock.ErrBusy, "%T", keyOf(""))
 }
 
 func TestOppositeOrdersDoNotDeadlock(t *testing.T) {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"sync/atomic"
 )
 
@@ -63,7 +62,9 @@ type Group[K comparable] struct {
 	closed chan struct{}
 	result error // set before closed is closed
 
-	tasks, batches, keyChunks sync.Pool
+	tasks     pool[task[K]]
+	batches   pool[batch[K]]
+	keyChunks pool[strings.Builder]
 }
 
 // Group returns a group whose tasks get a context derived from ctx. It returns
@@ -226,8 +227,8 @@ func (g *Group[K]) copyKey(s string) string {
 	if len(s) > keyChunkSize/4 {
 		return strings.Clone(s)
 	}
-	chunk := take[strings.Builder](&g.keyChunks)
-	defer g.keyChunks.Put(chunk)
+	chunk := g.keyChunks.get()
+	defer g.keyChunks.put(chunk)
 	if chunk.Cap()-chunk.Len() < len(s) {
 		chunk.Reset()
 		chunk.Grow(keyChunkSize)

@@ -31,7 +31,7 @@ func (t *table[K]) evict(e *entry[K]) {
 	delete(t.entries, e.key)
 	var noKey K
 	e.key = noKey
-	t.spare.Put(e)
+	t.spare.put(e)
 	t.evicted++
 
 	// A map never gives memory back, and maps.Clone keeps its size.

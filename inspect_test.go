@@ -87,6 +87,45 @@ func TestSnapshotRanksByWaitersThenAge(t *testing.T) {
 	})
 }
 
+func TestOldestHoldsAreNotCrowdedOut(t *testing.T) {
+	inBubble(t, config{}, func(t *testing.T, c *coordinator) {
+		turnedOver := mustLock(t, c, "long in use", keylock.Shared())
+		time.Sleep(time.Minute)
+		for _, key := range []string{"stuck", "stuck", "second", "long in use", "busy"} {
+			defer mustLock(t, c, key, keylock.Shared()).Release()
+			time.Sleep(time.Minute)
+		}
+		turnedOver.Release()
+		defer mustReserve(t, c, "busy").Cancel()
+		time.Sleep(time.Second)
+		defer mustReserve(t, c, "busy", keylock.Priority(1)).Cancel()
+
+		want := []string{"stuck", "second", "long in use", "busy"}
+		for _, n := range []int{0, 1, 3, math.MaxInt} {
+			got := []string{}
+			for _, info := range c.Snapshot(n).Oldest {
+				got = append(got, info.Key)
+			}
+			assert.Equal(t, want[:min(n, len(want))], got)
+		}
+		stats := c.Stats()
+		assert.Equal(t, []time.Duration{5*time.Minute + time.Second, time.Second}, []time.Duration{stats.OldestHold, stats.OldestWait})
+	})
+}
+
+func TestHistogramsCoverDays(t *testing.T) {
+	inBubble(t, config{}, func(t *testing.T, c *coordinator) {
+		const week = 7 * 24 * time.Hour
+		hold := mustLock(t, c, "k")
+		require.ErrorIs(t, c.Do(t.Context(), "k", nothing, keylock.Timeout(week)), keylock.ErrTimeout)
+		hold.Release()
+		stats := c.Stats()
+		assert.GreaterOrEqual(t, stats.HoldTime.Quantile(1), week)
+		assert.GreaterOrEqual(t, stats.FailedWaitTime.Quantile(1), week)
+		assert.Zero(t, stats.OldestHold)
+	})
+}
+
 func TestStatsCountEachOutcome(t *testing.T) {
 	inBubble(t, config{MaxWaiters: 3}, func(t *testing.T, c *coordinator) {
 		hold := mustLock(t, c, "k")

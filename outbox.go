@@ -1,7 +1,5 @@
 package keylock
 
-import "sync"
-
 // An outbox holds an owner's verdicts for tasks until their groups take them. They
 // go in batches, and in order.
 type outbox[K comparable] struct {
@@ -25,7 +23,7 @@ func (b *outbox[K]) isEmpty() bool { return b.batches.len == 0 }
 func (b *outbox[K]) add(t *task[K], v verdict) {
 	last := b.batches.last()
 	if last == nil || last.group != t.group {
-		last = take[batch[K]](&t.group.batches)
+		last = t.group.batches.get()
 		last.group = t.group
 		b.batches.push(&last.link, last)
 	}
@@ -51,12 +49,4 @@ func (b *outbox[K]) flush(mailbox <-chan message[K], m *message[K]) bool {
 		}
 	}
 	return false
-}
-
-// take returns an item of pool, or a new one.
-func take[T any](pool *sync.Pool) *T {
-	if item, ok := pool.Get().(*T); ok {
-		return item
-	}
-	return new(T)
 }

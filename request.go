@@ -141,13 +141,14 @@ func (c *Coordinator[K]) callbackContext(ctx context.Context, tickets []*ticket[
 // A ticket is reused only with the owner that it was made for, which lets that owner
 // read its id at any time.
 func newTicket[K comparable](o *owner[K]) *ticket[K] {
-	if t, ok := o.tickets.Get().(*ticket[K]); ok {
-		return t
+	t := o.tickets.get()
+	if t.owner == nil { // otherwise a stale Hold may be reading it
+		t.owner = o
 	}
-	return &ticket[K]{owner: o}
+	return t
 }
 
-// recycle is for whoever has a ticket last, once it is in no line.
+// recycle is for whoever has a ticket last, its sender or its owner, once it is in no line.
 func recycle[K comparable](tickets ...*ticket[K]) {
 	var noKey K
 	for _, t := range tickets {
@@ -155,6 +156,6 @@ func recycle[K comparable](tickets ...*ticket[K]) {
 		if t.returned.Load() {
 			t.returned.Store(false)
 		}
-		t.owner.tickets.Put(t)
+		t.owner.tickets.put(t)
 	}
 }

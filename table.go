@@ -2,7 +2,6 @@ package keylock
 
 import (
 	"strings"
-	"sync"
 	"time"
 )
 
@@ -22,7 +21,7 @@ type table[K comparable] struct {
 	peak    int            // the most that this map has held
 	inUse   list[entry[K]] // longest in use first
 	uses    uint32
-	spare   sync.Pool // of evicted *entry[K]
+	spare   pool[entry[K]] // evicted
 
 	idle    list[entry[K]] // least recently used first
 	maxIdle int
@@ -60,7 +59,7 @@ func (t *table[K]) use(key K, isCopy bool, now time.Duration) *entry[K] {
 }
 
 func (t *table[K]) add(key K, isCopy bool) *entry[K] {
-	e := take[entry[K]](&t.spare)
+	e := t.spare.get()
 	if e.key = key; !isCopy {
 		copyText(&e.key, strings.Clone)
 	}

@@ -26,7 +26,7 @@ type task[K comparable] struct {
 }
 
 func (g *Group[K]) newTask(fn func(context.Context) error) *task[K] {
-	t := take[task[K]](&g.tasks)
+	t := g.tasks.get()
 	if t.group, t.fn = g, fn; t.tickets == nil {
 		t.tickets = t.one[:0]
 	}
@@ -39,7 +39,7 @@ func (t *task[K]) recycle() {
 	if g := t.group; len(t.tickets) <= maxPooledKeys {
 		clear(t.tickets)
 		*t = task[K]{tickets: t.tickets[:0]}
-		g.tasks.Put(t)
+		g.tasks.put(t)
 	}
 }
 
