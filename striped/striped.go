@@ -23,14 +23,22 @@ type Config[K comparable] struct {
 	Stripes    int       // 0 means 4096 at present
 	MaxWaiters int       // per stripe; 0 means no limit
 	Normalize  func(K) K // keys with equal results are one key
+
+	// Explain is as in [keylock.Config]. A [keylock.WaitError] has the caller's
+	// normalized key, and the holders and waiters of its stripe, who may be there for
+	// other keys. A key whose underlying type is string is copied into the error, so it
+	// may borrow a buffer; strings inside a struct or an array are not.
+	Explain bool
 }
 
-// A Coordinator grants stripes in arrival order. It keeps no key. Make one with [New].
+// A Coordinator grants stripes as a [keylock.Coordinator] grants keys. It keeps no key.
+// Make one with [New].
 type Coordinator[K comparable] struct {
 	lines     *keylock.Coordinator[uint64]
 	stripes   uint64
 	seed      maphash.Seed
 	normalize func(K) K
+	explain   bool
 }
 
 // New returns a coordinator, or keylock.ErrInvalid if cfg is wrong.
@@ -39,11 +47,11 @@ func New[K comparable](cfg Config[K]) (*Coordinator[K], error) {
 		return nil, fmt.Errorf("%w: Config.Stripes is %d, want 0 or more", keylock.ErrInvalid, cfg.Stripes)
 	}
 	stripes := cmp.Or(cfg.Stripes, defaultStripes)
-	lines, err := keylock.New(keylock.Config[uint64]{MaxWaiters: cfg.MaxWaiters})
+	lines, err := keylock.New(keylock.Config[uint64]{MaxWaiters: cfg.MaxWaiters, Explain: cfg.Explain})
 	if err != nil {
 		return nil, err
 	}
-	return &Coordinator[K]{lines, uint64(stripes), maphash.MakeSeed(), cfg.Normalize}, nil
+	return &Coordinator[K]{lines, uint64(stripes), maphash.MakeSeed(), cfg.Normalize, cfg.Explain}, nil
 }
 
 // Do is [keylock.Coordinator.Do] on key's stripe.
@@ -52,7 +60,14 @@ func (c *Coordinator[K]) Do(ctx context.Context, key K, fn func(context.Context)
 	if err != nil {
 		return err
 	}
-	return c.lines.Do(ctx, stripe, fn, opts...)
+	if !c.explain {
+		return c.lines.Do(ctx, stripe, fn, opts...)
+	}
+	var ran bool
+	if err = c.lines.Do(ctx, stripe, noteRun(fn, &ran), opts...); ran {
+		return err
+	}
+	return c.nameKey(ctx, err, []K{key}, []uint64{stripe})
 }
 
 // DoAll is [keylock.Coordinator.DoAll] on the stripes of keys. Keys that share a
@@ -62,7 +77,14 @@ func (c *Coordinator[K]) DoAll(ctx context.Context, keys []K, fn func(context.Co
 	if err != nil {
 		return err
 	}
-	return c.lines.DoAll(ctx, stripes, fn, opts...)
+	if !c.explain {
+		return c.lines.DoAll(ctx, stripes, fn, opts...)
+	}
+	var ran bool
+	if err = c.lines.DoAll(ctx, stripes, noteRun(fn, &ran), opts...); ran {
+		return err
+	}
+	return c.nameKey(ctx, err, keys, stripes)
 }
 
 // Lock is [keylock.Coordinator.Lock] on key's stripe.
@@ -71,7 +93,8 @@ func (c *Coordinator[K]) Lock(ctx context.Context, key K, opts ...keylock.Option
 	if err != nil {
 		return keylock.Hold{}, err
 	}
-	return c.lines.Lock(ctx, stripe, opts...)
+	hold, err := c.lines.Lock(ctx, stripe, opts...)
+	return hold, c.nameKey(ctx, err, []K{key}, []uint64{stripe})
 }
 
 // LockAll is [keylock.Coordinator.LockAll] on the stripes of keys.
@@ -80,7 +103,8 @@ func (c *Coordinator[K]) LockAll(ctx context.Context, keys []K, opts ...keylock.
 	if err != nil {
 		return keylock.Hold{}, err
 	}
-	return c.lines.LockAll(ctx, stripes, opts...)
+	hold, err := c.lines.LockAll(ctx, stripes, opts...)
+	return hold, c.nameKey(ctx, err, keys, stripes)
 }
 
 // TryLock is [keylock.Coordinator.TryLock] on key's stripe.
@@ -89,7 +113,22 @@ func (c *Coordinator[K]) TryLock(key K, opts ...keylock.Option) (keylock.Hold, e
 	if err != nil {
 		return keylock.Hold{}, err
 	}
-	return c.lines.TryLock(stripe, opts...)
+	hold, err := c.lines.TryLock(stripe, opts...)
+	return hold, c.nameKey(context.Background(), err, []K{key}, []uint64{stripe})
+}
+
+// Unlock is [keylock.Coordinator.Unlock] on key's stripe. No key is kept, so the hold
+// that it releases may have been taken for another key: unlock only what you locked.
+func (c *Coordinator[K]) Unlock(key K) bool {
+	stripe, err := c.stripeOf(key)
+	return err == nil && c.lines.Unlock(stripe)
+}
+
+// UnlockAs is [keylock.Coordinator.UnlockAs] on key's stripe, with the same caveat
+// as [Coordinator.Unlock].
+func (c *Coordinator[K]) UnlockAs(key K, opts ...keylock.Option) bool {
+	stripe, err := c.stripeOf(key)
+	return err == nil && c.lines.UnlockAs(stripe, opts...)
 }
 
 // IsInUse reports whether key's stripe is held or awaited, for this key or another.
@@ -100,6 +139,18 @@ func (c *Coordinator[K]) IsInUse(key K) bool {
 
 // Stats is [keylock.Coordinator.Stats], with stripes counted as keys.
 func (c *Coordinator[K]) Stats() keylock.Stats { return c.lines.Stats() }
+
+// Snapshot is [keylock.Coordinator.Snapshot], with stripe numbers as keys. A key's
+// stripe differs from one coordinator to the next, so tell requests apart by their
+// [keylock.Label], or turn on [Config.Explain]. To show it on a page:
+//
+//	dashboard.Handler(c, dashboard.Config[uint64]{})
+func (c *Coordinator[K]) Snapshot(maxKeys int) keylock.Snapshot[uint64] {
+	return c.lines.Snapshot(maxKeys)
+}
+
+// Shutdown is [keylock.Coordinator.Shutdown].
+func (c *Coordinator[K]) Shutdown(ctx context.Context) error { return c.lines.Shutdown(ctx) }
 
 // Close is [keylock.Coordinator.Close].
 func (c *Coordinator[K]) Close() { c.lines.Close() }

@@ -2,8 +2,11 @@ package striped_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"math"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -14,6 +17,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/keylock/keylock"
+	"github.com/keylock/keylock/dashboard"
 	"github.com/keylock/keylock/internal/doertest"
 	"github.com/keylock/keylock/striped"
 )
@@ -23,10 +27,14 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 func nothing(context.Context) error { return nil }
 
 func TestDoer(t *testing.T) {
-	doertest.Run(t, synctest.Test, func(*testing.T) doertest.Subject {
-		// So many stripes that the table's keys do not meet.
-		return keylock.Must(striped.New(striped.Config[string]{Stripes: math.MaxInt}))
-	})
+	for _, explain := range []bool{false, true} {
+		t.Run(fmt.Sprint("explain=", explain), func(t *testing.T) {
+			doertest.Run(t, synctest.Test, func(*testing.T) doertest.Subject {
+				// So many stripes that the table's keys do not meet.
+				return keylock.Must(striped.New(striped.Config[string]{Stripes: math.MaxInt, Explain: explain}))
+			})
+		})
+	}
 }
 
 func TestStripesBoundConcurrency(t *testing.T) {
@@ -75,6 +83,88 @@ func TestNoOptionIsIgnored(t *testing.T) {
 	})
 }
 
+func TestPriorityOrdersAStripe(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := keylock.Must(striped.New(striped.Config[int]{Stripes: 1}))
+		hold := keylock.Must(c.TryLock(0))
+		var served []int
+		for key, priority := range []int{-1, 0, 5, 0} {
+			go func() {
+				assert.NoError(t, c.Do(t.Context(), key, func(context.Context) error {
+					served = append(served, key)
+					return nil
+				}, keylock.Priority(priority)))
+			}()
+			synctest.Wait()
+		}
+		hold.Release()
+		synctest.Wait()
+		assert.Equal(t, []int{2, 1, 3, 0}, served)
+		assert.ErrorIs(t, c.DoAll(t.Context(), []int{1, 2}, nothing, keylock.Priority(1)), keylock.ErrInvalid)
+	})
+}
+
+func TestUnlockByKey(t *testing.T) {
+	for _, explain := range []bool{false, true} {
+		c := keylock.Must(striped.New(striped.Config[string]{Stripes: math.MaxInt, Normalize: strings.ToLower, Explain: explain}))
+		keylock.Must(c.Lock(t.Context(), "Key"))
+		assert.False(t, c.Unlock("another key"))
+		assert.False(t, c.UnlockAs("KEY", keylock.Shared()), "a stray read unlock")
+		assert.True(t, c.Unlock("KEY"))
+		assert.False(t, c.Unlock("KEY"))
+
+		keylock.Must(c.TryLock("Key", keylock.Shared()))
+		assert.False(t, c.UnlockAs("KEY"), "a stray write unlock")
+		assert.True(t, c.UnlockAs("KEY", keylock.Shared()))
+
+		require.NoError(t, c.Do(t.Context(), "key", func(context.Context) error {
+			assert.False(t, c.Unlock("key"), "a callback's hold")
+			return nil
+		}))
+		assert.Zero(t, c.Stats().Holders)
+	}
+}
+
+func TestShutdownServesTheLine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := keylock.Must(striped.New(striped.Config[string]{}))
+		hold := keylock.Must(c.TryLock("k"))
+		results := make(chan error, 2)
+		go func() { results <- c.Do(t.Context(), "k", nothing) }()
+		synctest.Wait()
+		go func() { results <- c.Shutdown(t.Context()) }()
+		synctest.Wait()
+		require.ErrorIs(t, c.Do(t.Context(), "new", nothing), keylock.ErrClosed)
+		require.Empty(t, results)
+		hold.Release()
+		require.NoError(t, <-results)
+		require.NoError(t, <-results)
+	})
+}
+
+func TestDashboardShowsStripes(t *testing.T) {
+	c := keylock.Must(striped.New(striped.Config[string]{Stripes: 1}))
+	defer keylock.Must(c.TryLock("secret", keylock.Label("backup"))).Release()
+	get := func(query string) *httptest.ResponseRecorder {
+		w := httptest.NewRecorder()
+		dashboard.Handler(c, dashboard.Config[uint64]{}).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/"+query, nil))
+		return w
+	}
+	assert.Equal(t, http.StatusOK, get("").Code)
+
+	type holder struct{ Label string }
+	type stripe struct {
+		Key     string
+		Holders []holder
+	}
+	var report struct{ Busiest, Oldest []stripe }
+	require.NoError(t, json.Unmarshal(get("?format=json").Body.Bytes(), &report))
+	want := []stripe{{"0", []holder{{"backup"}}}}
+	assert.Equal(t, want, report.Busiest)
+	assert.Equal(t, want, report.Oldest)
+	assert.Equal(t, http.StatusBadRequest, get("?format=json&key=7").Code, "key 7 must not be answered with stripe 7")
+}
+
 func TestBadInputIsInvalid(t *testing.T) {
 	for _, cfg := range []striped.Config[any]{{Stripes: -1}, {MaxWaiters: -1}} {
 		_, err := striped.New(cfg)
@@ -90,6 +180,8 @@ func TestBadInputIsInvalid(t *testing.T) {
 		}
 		require.ErrorContains(t, allErr, "keys[1]")
 		assert.False(t, c.IsInUse(key))
+		assert.False(t, c.Unlock(key))
+		assert.False(t, c.UnlockAs(key))
 	}
 	assert.Zero(t, c.Stats().Granted)
 }

@@ -1,0 +1,56 @@
+package striped
+
+// How an error about a stripe becomes one about the caller's key.
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/keylock/keylock"
+)
+
+// noteRun returns an fn that also sets *ran. An error from fn itself, such as a nested
+// call's, can look just like a refusal, and must be returned as it is.
+func noteRun(fn func(context.Context) error, ran *bool) func(context.Context) error {
+	if fn == nil {
+		return nil // for keylock to refuse
+	}
+	return func(ctx context.Context) error {
+		*ran = true
+		return fn(ctx)
+	}
+}
+
+// nameKey returns err, the outcome of a request for stripes, with the first of keys on
+// the stripe at fault in that stripe's place.
+func (c *Coordinator[K]) nameKey(ctx context.Context, err error, keys []K, stripes []uint64) error {
+	if err == nil || !c.explain {
+		return err
+	}
+	var refusal *keylock.WaitError
+	if !errors.As(err, &refusal) {
+		return err
+	}
+	key := keys[slices.Index(stripes, refusal.Key.(uint64))]
+	if c.normalize != nil {
+		key = c.normalize(key)
+	}
+	refusal.Key = unborrowed(key)
+
+	var cause error
+	if errors.Is(refusal.Err, ctx.Err()) { // not if ctx ended only after the refusal
+		cause = context.Cause(ctx)
+	}
+	return keylock.NewWaitError(*refusal, cause)
+}
+
+// unborrowed returns key with a copy of its text, if it is a string of any type.
+func unborrowed(key any) any {
+	if v := reflect.ValueOf(key); v.Kind() == reflect.String {
+		return reflect.ValueOf(strings.Clone(v.String())).Convert(v.Type()).Interface()
+	}
+	return key
+}
