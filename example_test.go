@@ -152,43 +152,6 @@ func ExampleConfig_throttle() {
 	// Output: peak: 5
 }
 
-// Ten callers miss a cache together, and one of them loads the value.
-func Example_loadOnce() {
-	var (
-		locks  keylock.Coordinator[string]
-		cached atomic.Pointer[string]
-		loads  atomic.Int32
-	)
-	get := func(ctx context.Context) (string, error) {
-		if value := cached.Load(); value != nil {
-			return *value, nil
-		}
-		hold, err := locks.Lock(ctx, "settings")
-		if err != nil {
-			return "", err
-		}
-		defer hold.Release()
-		if cached.Load() == nil { // someone ahead in line may have loaded it
-			loads.Add(1)
-			value := "from the database"
-			cached.Store(&value)
-		}
-		return *cached.Load(), nil
-	}
-
-	var wg sync.WaitGroup
-	for range 10 {
-		wg.Go(func() {
-			if _, err := get(context.Background()); err != nil {
-				fmt.Println(err)
-			}
-		})
-	}
-	wg.Wait()
-	fmt.Println("loads:", loads.Load())
-	// Output: loads: 1
-}
-
 // Transfers in opposite directions cannot deadlock.
 func ExampleCoordinator_DoAll() {
 	var locks keylock.Coordinator[string]
@@ -236,61 +199,100 @@ func ExampleShared() {
 	// writing
 }
 
-// A tenant's limit changes while its work runs.
-func ExampleConfig_limitsPerTenant() {
+// A tenant's limit is raised while its work waits. Without Refresh, the line would
+// learn of that only with the tenant's next request.
+func ExampleCoordinator_Refresh() {
 	var plans atomic.Pointer[map[string]int]
 	plans.Store(&map[string]int{"acme": 1})
 	tenants := keylock.Must(keylock.New(keylock.Config[string]{
 		PermitsFor: func(tenant string) int { return max(1, (*plans.Load())[tenant]) },
 	}))
-
-	first := keylock.Must(tenants.TryLock("acme"))
-	defer first.Release()
-	_, err := tenants.TryLock("acme")
-	fmt.Println("before the upgrade:", err)
+	for range 5 {
+		defer keylock.Must(tenants.Reserve("acme")).Cancel() // stands for a job
+	}
 
 	plans.Store(&map[string]int{"acme": 3})
-	second, err := tenants.TryLock("acme", keylock.Weight(2))
-	defer second.Release()
-	fmt.Println("after the upgrade:", err)
+	fmt.Println("running after the upgrade:", tenants.Inspect("acme").NumHolders)
+	tenants.Refresh()
+	fmt.Println("running after Refresh:", tenants.Inspect("acme").NumHolders)
 	// Output:
-	// before the upgrade: keylock: key is busy
-	// after the upgrade: <nil>
+	// running after the upgrade: 1
+	// running after Refresh: 3
 }
 
-// A stream is consumed in parallel but in order per key, with at most three
-// events in flight.
-func ExampleCoordinator_Reserve() {
-	type event struct{ order, status string }
-	stream := []event{{"A", "placed"}, {"B", "placed"}, {"A", "paid"}, {"B", "cancelled"}, {"A", "shipped"}}
-	history := map[string]*[]string{"A": {}, "B": {}}
-
-	ctx := context.Background()
-	var orders keylock.Coordinator[string]
-	inFlight := keylock.Must(keylock.New(keylock.Config[struct{}]{Permits: 3}))
+// An urgent job passes those that wait, but not the one that holds the key.
+func ExamplePriority() {
+	var printers keylock.Coordinator[string]
 	var wg sync.WaitGroup
-	for _, e := range stream {
-		// The slot comes first, so that every ticket has a goroutine to use it.
-		slot, err := inFlight.Lock(ctx, struct{}{})
+	submit := func(job string, priority int) {
+		ticket := keylock.Must(printers.Reserve("lobby", keylock.Priority(priority)))
+		wg.Go(func() {
+			_ = ticket.Do(context.Background(), func(context.Context) error {
+				fmt.Println(job)
+				return nil
+			})
+		})
+	}
+
+	warmUp := keylock.Must(printers.TryLock("lobby"))
+	submit("archive", -1)
+	submit("letter", 0)
+	submit("memo", 0)
+	submit("boarding pass", 1)
+	warmUp.Release()
+	wg.Wait()
+	// Output:
+	// boarding pass
+	// letter
+	// memo
+	// archive
+}
+
+// An error says who is in the way. Its text has all of this and the times, as in
+//
+//	keylock: timed out waiting for key "acct-7" after 10ms: held by "nightly backup" for 10.2ms
+func ExampleConfig_explain() {
+	accounts := keylock.Must(keylock.New(keylock.Config[string]{Explain: true}))
+	// With no Label, the hold would be named by this file and line.
+	backup := keylock.Must(accounts.TryLock("acct-7", keylock.Label("nightly backup")))
+	defer backup.Release()
+
+	hold, err := accounts.Lock(context.Background(), "acct-7", keylock.Timeout(10*time.Millisecond))
+	defer hold.Release()
+	var why *keylock.WaitError
+	if errors.Is(err, keylock.ErrTimeout) && errors.As(err, &why) {
+		fmt.Println(why.Key, "is held by", why.Holders[0].Label)
+	}
+	// Output: acct-7 is held by nightly backup
+}
+
+// The parts of one file are prepared side by side, and appended in order. Reserve fits
+// because each goroutine has work to do before its turn. For a stream whose work all
+// happens under its key, use a [keylock.Group], which needs no goroutine for a task that waits.
+func ExampleCoordinator_Reserve() {
+	var files keylock.Coordinator[string]
+	var report []string
+
+	var wg sync.WaitGroup
+	for _, part := range []string{"head", "body", "foot"} {
+		ticket, err := files.Reserve("report") // here, not in the goroutine: this fixes the order
 		if err != nil {
-			break
-		}
-		ticket, err := orders.Reserve(e.order)
-		if err != nil {
-			slot.Release()
+			fmt.Println(err)
 			break
 		}
 		wg.Go(func() {
-			defer slot.Release()
-			_ = ticket.Do(ctx, func(context.Context) error {
-				*history[e.order] = append(*history[e.order], e.status)
+			defer ticket.Cancel() // on an early return, so that later parts do not wait for ever
+
+			prepared := strings.ToUpper(part) // stands for slow work
+			_ = ticket.Do(context.Background(), func(context.Context) error {
+				report = append(report, prepared)
 				return nil
 			})
 		})
 	}
 	wg.Wait()
-	fmt.Println(*history["A"], *history["B"])
-	// Output: [placed paid shipped] [placed cancelled]
+	fmt.Println(report)
+	// Output: [HEAD BODY FOOT]
 }
 
 // Work that is already in line finishes; new work is refused.
