@@ -68,6 +68,10 @@ func (o *owner) readAndWatch() error {
 	if err != nil {
 		return err
 	}
+	batches, err := o.readCounters(revision)
+	if err != nil {
+		return err
+	}
 	var probes sync.WaitGroup
 	defer probes.Wait()
 	ctx, cancel := context.WithCancel(o.ctx)
@@ -97,6 +101,9 @@ func (o *owner) readAndWatch() error {
 			if !open || response.Err() != nil {
 				return cmp.Or(response.Err(), errWatchEnded)
 			}
+			if err := o.confirm(response.Events, batches); err != nil {
+				return err
+			}
 			o.relay(response.Events, &seen)
 		case suspect = <-missed:
 		case <-beat.C:
@@ -105,6 +112,8 @@ func (o *owner) readAndWatch() error {
 			}
 			if at := seen; at == lastBeat {
 				probes.Go(func() { o.probe(ctx, at, missed) })
+			} else if err := o.recount(at); err != nil {
+				return err
 			}
 			lastBeat = seen
 		}
@@ -176,4 +185,53 @@ func (o *owner) probe(ctx context.Context, seen progress, missed chan<- progress
 		case <-ctx.Done():
 		}
 	}
+}
+
+func (l *link) getAt(revision int64, prefix string, opt clientv3.OpOption) (*clientv3.GetResponse, error) {
+	ctx, cancel := context.WithTimeout(l.ctx, l.cfg.patience())
+	defer cancel()
+	return l.client.Get(ctx, prefix, clientv3.WithPrefix(), clientv3.WithRev(revision), opt)
+}
+
+// readCounters returns how many batches each live lease had written by revision.
+func (l *link) readCounters(revision int64) (map[string]int64, error) {
+	got, err := l.getAt(revision, l.cfg.Prefix+"/#/c/", clientv3.WithKeysOnly())
+	if err != nil {
+		return nil, err
+	}
+	batches := map[string]int64{}
+	for _, kv := range got.Kvs {
+		batches[string(kv.Key)] = kv.Version
+	}
+	return batches, nil
+}
+
+// confirm adds the batches among events to those seen, and has etcd vouch that there were no others.
+func (l *link) confirm(events []*clientv3.Event, seen map[string]int64) error {
+	var last int64
+	for _, e := range events {
+		if e.IsCreate() && e.Kv.ModRevision != last {
+			last = e.Kv.ModRevision
+			seen[counterPath(l.cfg.Prefix, clientv3.LeaseID(e.Kv.Lease))]++
+		}
+	}
+	if last == 0 {
+		return nil
+	}
+	written, err := l.readCounters(last)
+	for counter, n := range written {
+		if seen[counter] != n {
+			return errWatchEnded
+		}
+	}
+	return err
+}
+
+// recount finds a delete that a busy watch has skipped.
+func (l *link) recount(seen progress) error {
+	got, err := l.getAt(seen.revision, recordsPath(l.cfg.Prefix), clientv3.WithCountOnly())
+	if err == nil && got.Count != seen.records {
+		return errWatchEnded
+	}
+	return err
 }
