@@ -100,6 +100,10 @@ func (c *Coordinator) take(ctx context.Context, w wish) (Hold, error) {
 		Hold{r}.Release()
 		return Hold{}, err
 	}
+	if r.lease != nil {
+		stop := context.AfterFunc(r.lease.ctx, func() { r.cancel(ErrLost) })
+		context.AfterFunc(r.ctx, func() { stop() })
+	}
 	return Hold{r}, nil
 }
 

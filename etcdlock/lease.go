@@ -15,6 +15,7 @@ import (
 type lease struct {
 	id       clientv3.LeaseID
 	standing atomic.Pointer[standing] // so that holders can check the clock themselves
+	ctx      context.Context          // ends when it is lost, which warns the holders
 
 	// The owner's.
 	stopRenewing context.CancelFunc
@@ -37,18 +38,18 @@ func (l *lease) whyLost() error {
 	if l == nil {
 		return nil
 	}
-	s := l.standing.Load()
-	if s.lost == nil && time.Until(s.until) <= 0 {
-		return errNotRenewed
+	if s := l.standing.Load(); s.lost == nil && time.Until(s.until) <= 0 {
+		l.standing.CompareAndSwap(s, &standing{lost: errNotRenewed})
 	}
-	return s.lost
+	return l.standing.Load().lost
 }
 
 // extend counts from when the renewal was sent, since the reply may have been slow,
 // and with the TTL that etcd gave, since it raises a short one.
 func (o *owner) extend(l *lease, sent time.Time, ttlSeconds int64) {
-	o.contact = o.now
-	l.standing.Store(&standing{until: sent.Add(time.Duration(ttlSeconds)*time.Second - o.cfg.Margin)})
+	if s := l.standing.Load(); s == nil || s.lost == nil {
+		l.standing.CompareAndSwap(s, &standing{until: sent.Add(time.Duration(ttlSeconds)*time.Second - o.cfg.Margin)})
+	}
 }
 
 func (o *owner) takeLease() {
@@ -78,7 +79,7 @@ func (o *owner) takeLease() {
 
 func (o *owner) adopt(granted *clientv3.LeaseGrantResponse, sent time.Time) {
 	ctx, stop := context.WithCancel(o.ctx)
-	l := &lease{id: granted.ID, stopRenewing: stop}
+	l := &lease{id: granted.ID, ctx: ctx, stopRenewing: stop}
 	o.lease, o.leases[l.id] = l, l
 	o.extend(l, sent, granted.TTL)
 	o.helpers.Go(func() { o.renew(ctx, l, sent) })
@@ -87,6 +88,12 @@ func (o *owner) adopt(granted *clientv3.LeaseGrantResponse, sent time.Time) {
 // renew is a helper. It does not use the client's KeepAlive, which counts from when
 // a reply arrives and so can report a loss after others have taken the keys.
 func (o *owner) renew(ctx context.Context, l *lease, granted time.Time) {
+	warning := time.AfterFunc(time.Until(l.standing.Load().until), func() {
+		if l.whyLost() != nil {
+			l.stopRenewing()
+		}
+	})
+	defer warning.Stop()
 	for next := granted.Add(o.cfg.beat()); pause(ctx, time.Until(next)); {
 		sent := time.Now()
 		attempt, cancel := context.WithTimeout(ctx, o.cfg.beat())
@@ -94,17 +101,16 @@ func (o *owner) renew(ctx context.Context, l *lease, granted time.Time) {
 		cancel()
 		switch {
 		case errors.Is(err, rpctypes.ErrLeaseNotFound):
+			l.standing.Store(&standing{lost: errVanished})
+			l.stopRenewing()
 			o.post(func() { o.lose(l, errVanished) })
 			return
 		case err != nil:
 			next = sent.Add(retryPause)
 		default:
 			next = sent.Add(o.cfg.beat())
-			o.post(func() {
-				if l.whyLost() == nil {
-					o.extend(l, sent, renewed.TTL)
-				}
-			})
+			o.extend(l, sent, renewed.TTL)
+			warning.Reset(time.Until(l.standing.Load().until))
 		}
 	}
 }
