@@ -2,6 +2,7 @@ package etcdlock
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"os"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/keylock/keylock"
+	"github.com/keylock/keylock/etcdlock/internal/rules"
 )
 
 // Config sets up a [Coordinator]. Processes with the same Prefix share their keys.
@@ -35,6 +37,16 @@ type Config struct {
 	// the older requests have left.
 	Permits    int
 	PermitsFor func(string) int
+
+	// Normalize is as in keylock.Config. Every process with this Prefix must use the same.
+	Normalize func(string) string
+
+	// Explain is as in keylock.Config. The holders that it names are the whole cluster's,
+	// and a ctx's error also gets the last error from etcd. Call sites are stored in etcd.
+	Explain bool
+
+	// Observe is as in keylock.Config. A wait includes the time that etcd took.
+	Observe func(context.Context, keylock.WaitInfo[string])
 }
 
 const (
@@ -63,8 +75,8 @@ func (cfg *Config) complete() error {
 	switch {
 	case cfg.Margin < 0:
 		return invalid("Config.Margin is %v, want 0 or more", cfg.Margin)
-	case cfg.Margin >= cfg.TTL-cfg.beat():
-		return invalid("Config.Margin is %v, which leaves no time to renew a lease of %v; want less than %v", cfg.Margin, cfg.TTL, cfg.TTL-cfg.beat())
+	case cfg.Margin >= cfg.TTL-cfg.timing().Beat():
+		return invalid("Config.Margin is %v, which leaves no time to renew a lease of %v; want less than %v", cfg.Margin, cfg.TTL, cfg.TTL-cfg.timing().Beat())
 	case len(cfg.Prefix) > maxNameBytes || len(cfg.Name) > maxNameBytes:
 		return invalid("Config.Prefix has %d bytes and Config.Name %d, want at most %d each", len(cfg.Prefix), len(cfg.Name), maxNameBytes)
 	case strings.Contains(cfg.Prefix, "#") || strings.HasSuffix(cfg.Prefix, "/"):
@@ -74,11 +86,14 @@ func (cfg *Config) complete() error {
 	return err
 }
 
-// beat is how often the lease is renewed and a silent watch is checked.
-func (cfg *Config) beat() time.Duration { return cfg.TTL / 5 }
+func (cfg *Config) timing() rules.Timing { return rules.Timing{TTL: cfg.TTL, Margin: cfg.Margin} }
 
-// patience is how long one call to etcd may take before it is made again.
-func (cfg *Config) patience() time.Duration { return max(time.Second, cfg.beat()) }
+func (cfg *Config) normalize(key string) string {
+	if cfg.Normalize != nil {
+		return cfg.Normalize(key)
+	}
+	return key
+}
 
 func (cfg *Config) permits(key string) int {
 	if cfg.PermitsFor != nil {

@@ -1,7 +1,6 @@
 package etcdlock
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +24,8 @@ var _ keylock.Doer[string] = (*Coordinator)(nil)
 func New(client *clientv3.Client, cfg Config) (*Coordinator, error) {
 	if client == nil {
 		return nil, invalid("client is nil")
+	} else if client.KV == nil || client.Watcher == nil || client.Lease == nil {
+		return nil, invalid("client lacks its KV, Watcher or Lease")
 	}
 	if err := cfg.complete(); err != nil {
 		return nil, err
@@ -76,66 +77,66 @@ func (c *Coordinator) do(ctx context.Context, w wish, fn func(context.Context) e
 	}
 	defer hold.Release()
 	err = fn(hold.Context())
-	if why := hold.r.lease.whyLost(); why != nil {
-		hold.r.cancel(ErrLost)
+	if why := hold.c.whyLost(); why != nil {
+		hold.c.cancel(ErrLost)
 		return errors.Join(fmt.Errorf("%w: %w", ErrLost, why), err)
 	}
 	return err
 }
 
 func (c *Coordinator) take(ctx context.Context, w wish) (Hold, error) {
-	r, err := c.o.newRequest(ctx, w)
+	call, err := c.o.newCall(ctx, w)
 	if err != nil {
 		return Hold{}, err
 	}
-	c.o.post(func() { c.o.admit(r) })
-	select {
-	case err = <-r.answer:
-		if err == nil {
-			err = unavailable(r.lease.whyLost())
+	kept := false // nor is it if Observe panics
+	defer func() {
+		if !kept {
+			Hold{call}.Release()
 		}
-	case <-ctx.Done():
-	}
-	if err := cmp.Or(ctx.Err(), err); err != nil {
-		Hold{r}.Release()
+	}()
+	err = call.wait(ctx)
+	call.observe(ctx, err)
+	if kept = err == nil; !kept {
 		return Hold{}, err
 	}
-	if r.lease != nil {
-		stop := context.AfterFunc(r.lease.ctx, func() { r.cancel(ErrLost) })
-		context.AfterFunc(r.ctx, func() { stop() })
-	}
-	return Hold{r}, nil
-}
-
-// unavailable is the error of a waiter whose lease was lost, or nil if it was not.
-func unavailable(whyLost error) error {
-	if whyLost == nil {
-		return nil
-	}
-	return fmt.Errorf("%w: %w", ErrUnavailable, whyLost)
+	return Hold{call}, nil
 }
 
 // Close fails waiters and later requests with keylock.ErrClosed, waits for this
-// process's holders and pending releases, and gives up the lease. So it must not be
-// called from inside a callback with a ctx that never ends.
+// process's holders, and gives up the lease, which hands its keys over. So it must not
+// be called from inside a callback with a ctx that never ends. It waits for an etcd that
+// does not answer only until the lease would have run out.
 //
 // If ctx ends first, the remaining holds end with [ErrLost], the lease is left to
-// expire, and it returns ctx.Err(). Either way it leaves no goroutine, and leaves
-// the client open. It may be called twice.
+// expire, and it returns ctx.Err(). With no hold left it first spends up to a second
+// on handing over, so the ctx that a signal has just ended will do.
+//
+// It leaves the client open, and no goroutine but one for each watch that etcd has yet
+// to answer, which goes when etcd does so or the client is closed. It may be called twice.
 func (c *Coordinator) Close(ctx context.Context) error {
 	if ctx == nil {
 		return invalid("ctx is nil")
 	}
 	o := c.o
-	defer o.helpers.Wait()
-	o.ask(o.close)
+	var again, cutShort bool
+	o.ask(func() {
+		again, _ = o.rules.Closed()
+		o.rules.Close()
+	})
 	select {
 	case <-o.ctx.Done():
 	case <-ctx.Done():
+		o.post(o.rules.Hurry)
+		<-o.ctx.Done()
 	}
-	if o.ctx.Err() != nil {
+	o.helpers.Wait()
+	if again {
 		return nil
 	}
-	o.ask(o.abort)
-	return ctx.Err()
+	o.awaitWatches()
+	if o.ask(func() { _, cutShort = o.rules.Closed() }); cutShort {
+		return ctx.Err()
+	}
+	return nil
 }

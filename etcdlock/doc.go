@@ -17,7 +17,8 @@
 // docs/cluster.md before you rely on either.
 //
 // Each request is one record on the process's lease. Every process follows all
-// records under the prefix and works out from their order who holds what. One owner
-// goroutine keeps that view and this process's requests; the goroutines that talk
-// to etcd only send it messages.
+// records under the prefix and works out from their order who holds what, once etcd has
+// confirmed that it missed none. One owner goroutine keeps that view (internal/view) and
+// this process's requests (internal/rules); the goroutines that talk to etcd only send
+// it messages. The lease is renewed, and holders are warned, without the owner.
 package etcdlock

@@ -5,49 +5,53 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/keylock/keylock/etcdlock/internal/rules"
 )
 
+// Calls return these wrapped, with the last error from etcd or the connection.
 var (
 	// ErrLost means that a hold had begun, and may no longer protect anything.
-	ErrLost = errors.New("etcdlock: hold was lost")
-	// ErrUnavailable means that etcd did not answer, or that a waiter's lease was
-	// lost. The key was not granted, and the callback did not run.
-	ErrUnavailable = errors.New("etcdlock: etcd is unavailable")
+	ErrLost = rules.ErrLost
+	// ErrUnavailable means that etcd did not answer, or that a waiter's lease or
+	// record was lost. The key was not granted, and the callback did not run.
+	ErrUnavailable = rules.ErrUnavailable
 )
 
-// refusals are the answers that asking again would not change.
-var refusals = []error{
-	rpctypes.ErrNoSpace, rpctypes.ErrPermissionDenied, rpctypes.ErrUserEmpty, rpctypes.ErrAuthFailed,
-	rpctypes.ErrRequestTooLarge, rpctypes.ErrTooManyOps, rpctypes.ErrLeaseNotFound,
-}
+var errClientClosed = errors.New("the etcd client is closed")
 
-// refusal words err for the caller if it is final. Otherwise it returns nil, and
-// the call should be made again.
-func (l *link) refusal(err error, what string) error {
-	switch {
-	case err == nil:
+// failure says what to do about err, the outcome of trying to do what. It is nil if err is.
+func (l *link) failure(err error, what string) *rules.Failure {
+	if err == nil {
 		return nil
-	case l.client.Ctx().Err() != nil:
-		return fmt.Errorf("%w: the etcd client is closed", ErrUnavailable)
-	case slices.ContainsFunc(refusals, func(known error) bool { return errors.Is(err, known) }),
-		status.Code(err) == codes.ResourceExhausted: // past a size limit of gRPC's
-		return fmt.Errorf("etcdlock: etcd refused to %s under %q: %w", what, l.cfg.Prefix, err)
 	}
-	return nil
-}
-
-const retryPause = 50 * time.Millisecond
-
-// pause sleeps for d, and reports whether ctx is still live.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
+	err = rpctypes.Error(err)
+	is := func(known ...error) bool {
+		return slices.ContainsFunc(known, func(k error) bool { return errors.Is(err, k) })
 	}
-	return ctx.Err() == nil
+	var kind rules.Kind
+	switch code, client := status.Code(err), l.client.Ctx(); {
+	case client != nil && client.Err() != nil: // a client built by hand has no context
+		return &rules.Failure{Kind: rules.Final, Err: rules.Unavailable(errClientClosed)}
+	case is(context.DeadlineExceeded, context.Canceled), code == codes.DeadlineExceeded:
+		// Not wrapped, or it would pass for the end of the caller's own ctx.
+		return &rules.Failure{Kind: rules.Silence, Err: fmt.Errorf("etcd was asked to %s and did not answer (%s)", what, rpctypes.ErrorDesc(err))}
+	case is(rpctypes.ErrLeaseNotFound):
+		kind = rules.LeaseGone
+	case is(rpctypes.ErrTooManyOps):
+		kind = rules.TooManyOps
+	case is(rpctypes.ErrRequestTooLarge), code == codes.ResourceExhausted: // past a size limit of gRPC's
+		kind = rules.TooLarge
+	case is(rpctypes.ErrNoSpace, rpctypes.ErrCorrupt, rpctypes.ErrPermissionDenied, rpctypes.ErrUserEmpty, rpctypes.ErrAuthFailed),
+		is(rpctypes.ErrInvalidAuthToken, rpctypes.ErrAuthOldRevision) && l.client.Token != "", // which is never refreshed
+		code == codes.Unimplemented:
+		kind = rules.Final
+	default:
+		return &rules.Failure{Err: fmt.Errorf("failed to %s: %w", what, err)}
+	}
+	return &rules.Failure{Kind: kind, Err: fmt.Errorf("etcdlock: etcd refused to %s under %q: %w", what, l.cfg.Prefix, err)}
 }

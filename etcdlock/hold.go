@@ -3,19 +3,21 @@ package etcdlock
 import (
 	"context"
 	"slices"
+
+	"github.com/keylock/keylock/etcdlock/internal/rules"
 )
 
 // A Hold is a granted key, or several. It may be copied and passed to other
 // goroutines. The zero Hold holds nothing.
-type Hold struct{ r *request }
+type Hold struct{ c *call }
 
 // Release ends the hold's context and gives the keys back, without waiting for
 // etcd. Later calls on the same Coordinator see that, and others do when etcd
 // commits it. Calling it again, on a copy or on the zero Hold does nothing.
 func (h Hold) Release() {
-	if r := h.r; r != nil {
-		r.cancel(nil)
-		r.owner.post(func() { r.owner.end(r, context.Canceled) })
+	if c := h.c; c != nil {
+		c.cancel(nil)
+		c.owner.post(c.end)
 	}
 }
 
@@ -28,18 +30,18 @@ var ended = func() context.Context {
 // Context has the values of the context given to Lock. It ends only on release, or
 // with cause [ErrLost]. The zero Hold's has ended.
 func (h Hold) Context() context.Context {
-	if h.r == nil {
+	if h.c == nil {
 		return ended
 	}
-	return holdContext{h.r.ctx, h.r}
+	return holdContext{h.c.ctx, h.c}
 }
 
 // Token returns the hold's fencing token; see [Token]. It is 0 for a Hold of no keys.
 func (h Hold) Token() int64 {
-	if h.r == nil {
+	if h.c == nil {
 		return 0
 	}
-	return h.r.token
+	return h.c.Token
 }
 
 // Token returns the fencing token of the innermost hold of key in ctx, which is the
@@ -57,12 +59,15 @@ type tokenOf string
 
 type holdContext struct {
 	context.Context
-	r *request
+	call *call
 }
 
 func (c holdContext) Value(key any) any {
-	if key, ok := key.(tokenOf); ok && slices.ContainsFunc(c.r.claims, func(c claim) bool { return c.key == string(key) }) {
-		return c.r.token
+	if asked, ok := key.(tokenOf); ok {
+		normal := c.call.owner.cfg.normalize(string(asked))
+		if slices.ContainsFunc(c.call.Claims, func(c rules.Claim) bool { return c.Key == normal }) {
+			return c.call.Token
+		}
 	}
 	return c.Context.Value(key)
 }

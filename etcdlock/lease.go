@@ -2,160 +2,144 @@ package etcdlock
 
 import (
 	"context"
-	"errors"
-	"sync/atomic"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/keylock/keylock/etcdlock/internal/rules"
 )
 
-// A lease keeps this process's records alive. Once lost it is never renewed again,
-// and it is revoked only after its last holder has released.
-type lease struct {
-	id       clientv3.LeaseID
-	standing atomic.Pointer[standing] // so that holders can check the clock themselves
-	ctx      context.Context          // ends when it is lost, which warns the holders
+func seconds(n int64) time.Duration { return time.Duration(n) * time.Second }
 
-	// The owner's.
-	stopRenewing context.CancelFunc
-	counter      int64 // the version of its counter in etcd; see writer.go
-	holders      int
-	revoking     bool
-}
-
-type standing struct {
-	until time.Time // Margin before the lease can end
-	lost  error
-}
-
-var errNotRenewed = errors.New("the lease was not renewed in time")
-
-// whyLost returns nil while holds on l can be trusted. It reads the clock, because
-// after a pause of the process a timer may not have fired yet. A nil lease, that of
-// a hold of no keys, is never lost.
-func (l *lease) whyLost() error {
-	if l == nil {
-		return nil
-	}
-	if s := l.standing.Load(); s.lost == nil && time.Until(s.until) <= 0 {
-		l.standing.CompareAndSwap(s, &standing{lost: errNotRenewed})
-	}
-	return l.standing.Load().lost
-}
-
-// extend counts from when the renewal was sent, since the reply may have been slow,
-// and with the TTL that etcd gave, since it raises a short one.
-func (o *owner) extend(l *lease, sent time.Time, ttlSeconds int64) {
-	if s := l.standing.Load(); s == nil || s.lost == nil {
-		l.standing.CompareAndSwap(s, &standing{until: sent.Add(time.Duration(ttlSeconds)*time.Second - o.cfg.Margin)})
-	}
-}
-
-func (o *owner) takeLease() {
-	if o.lease != nil || o.granting {
-		return
-	}
-	o.granting = true
+// GrantLease may be granted more than one. The others hold nothing, and run out.
+func (o *owner) GrantLease(patience time.Duration) {
 	o.helpers.Go(func() {
-		ctx, cancel := context.WithTimeout(o.ctx, o.cfg.patience())
-		defer cancel()
 		sent := time.Now()
-		granted, err := o.client.Grant(ctx, int64(o.cfg.TTL/time.Second))
-		refusal := o.refusal(err, "grant a lease for records")
-		if err != nil && refusal == nil {
-			pause(o.ctx, retryPause)
-		}
-		o.post(func() {
-			o.granting = false
-			if refusal != nil {
-				o.failUnsent(refusal)
-			} else if err == nil && o.ctx.Err() == nil {
-				o.adopt(granted, sent)
-			}
+		granted, err := attempt(o.ctx, &o.link, patience, 0, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) {
+			return o.client.Grant(ctx, int64(o.TTL/time.Second))
 		})
-	})
-}
-
-func (o *owner) adopt(granted *clientv3.LeaseGrantResponse, sent time.Time) {
-	ctx, stop := context.WithCancel(o.ctx)
-	l := &lease{id: granted.ID, ctx: ctx, stopRenewing: stop}
-	o.lease, o.leases[l.id] = l, l
-	o.extend(l, sent, granted.TTL)
-	o.helpers.Go(func() { o.renew(ctx, l, sent) })
-}
-
-// renew is a helper. It does not use the client's KeepAlive, which counts from when
-// a reply arrives and so can report a loss after others have taken the keys.
-func (o *owner) renew(ctx context.Context, l *lease, granted time.Time) {
-	warning := time.AfterFunc(time.Until(l.standing.Load().until), func() {
-		if l.whyLost() != nil {
-			l.stopRenewing()
+		if f := o.failure(err, "grant a lease for records"); f != nil {
+			o.post(func() { o.rules.LeaseFailed(f) })
+		} else {
+			o.post(func() { o.rules.LeaseGranted(int64(granted.ID), sent, seconds(granted.TTL)) })
 		}
 	})
-	defer warning.Stop()
-	for next := granted.Add(o.cfg.beat()); pause(ctx, time.Until(next)); {
-		sent := time.Now()
-		attempt, cancel := context.WithTimeout(ctx, o.cfg.beat())
-		renewed, err := o.client.KeepAliveOnce(attempt, l.id)
-		cancel()
-		switch {
-		case errors.Is(err, rpctypes.ErrLeaseNotFound):
-			l.standing.Store(&standing{lost: errVanished})
-			l.stopRenewing()
-			o.post(func() { o.lose(l, errVanished) })
+}
+
+func (o *owner) Revoke(l *rules.Lease, patience time.Duration) {
+	o.helpers.Go(func() {
+		_, err := attempt(o.ctx, &o.link, patience, 0, func(ctx context.Context) (*clientv3.LeaseRevokeResponse, error) {
+			return o.client.Revoke(ctx, clientv3.LeaseID(l.ID))
+		})
+		f := o.failure(err, "revoke a lease")
+		o.post(func() { o.rules.Revoked(l, f) })
+	})
+}
+
+func (o *owner) Keep(k *rules.Keeper) (stop func()) {
+	ctx, lose := context.WithCancel(context.Background())
+	o.leaseCtx = ctx
+	o.helpers.Go(func() {
+		o.keep(ctx, k)
+		lose()
+		o.post(func() {}) // the rules see the loss for themselves
+	})
+	return lose
+}
+
+// A renewal is what came of one.
+type renewal struct {
+	sent   time.Time
+	ttl    time.Duration
+	err    error
+	stream *leaseStream // to use again, if not nil
+}
+
+// keep is a helper, which returns when the lease is lost. It waits for neither the
+// owner nor etcd. It does not use the client's KeepAlive, which counts from when a
+// reply arrives and so can report a loss after others have taken the keys.
+func (l *link) keep(ctx context.Context, k *rules.Keeper) {
+	renewals := make(chan renewal)
+	var idle *leaseStream
+	for {
+		duty, wake := k.Step(time.Now())
+		if duty == rules.Warn {
 			return
-		case err != nil:
-			next = sent.Add(retryPause)
-		default:
-			next = sent.Add(o.cfg.beat())
-			o.extend(l, sent, renewed.TTL)
-			warning.Reset(time.Until(l.standing.Load().until))
+		} else if duty == rules.Renew {
+			r := renewal{sent: time.Now(), stream: idle}
+			idle = nil
+			l.helpers.Go(func() {
+				l.renew(ctx, k.Lease.ID, &r)
+				select {
+				case renewals <- r:
+				case <-ctx.Done():
+				}
+			})
+		}
+		select {
+		case r := <-renewals:
+			if r.err != nil {
+				k.Failed(r.sent, time.Now(), l.failure(r.err, "renew the lease"))
+				r.stream.close()
+			} else {
+				k.Renewed(r.sent, r.ttl)
+				idle.close()
+				idle = r.stream
+			}
+		case <-time.After(time.Until(wake)):
+		case <-ctx.Done():
+			return
 		}
 	}
 }
 
-// lose warns l's holders and fails its waiters. The holders' records stay until they
-// are released or the lease ends, which is what gives holders their margin.
-func (o *owner) lose(l *lease, why error) {
-	if o.lease != l {
+// renew fills r in. With a password, the client logs in for each stream that it opens,
+// so one is kept. Otherwise none is, since a proxy answers a new one sooner.
+func (l *link) renew(lease context.Context, id int64, r *renewal) {
+	ctx, cancel := context.WithTimeout(lease, l.TTL-l.Margin)
+	defer cancel()
+	if r.err = l.reach(ctx); r.err != nil {
 		return
 	}
-	o.lease = nil
-	l.standing.Store(&standing{lost: why})
-	l.stopRenewing()
-	for _, r := range o.requests {
-		if r.lease != l {
-			continue
+	if l.client.Password == "" || l.client.ActiveConnection() == nil {
+		var renewed *clientv3.LeaseKeepAliveResponse
+		if renewed, r.err = l.client.KeepAliveOnce(ctx, clientv3.LeaseID(id)); r.err == nil {
+			r.ttl = seconds(renewed.TTL)
 		}
-		if r.stage == holding {
-			r.cancel(ErrLost)
-		} else {
-			o.end(r, unavailable(why))
-		}
+		return
 	}
+	if r.stream == nil {
+		r.stream = new(leaseStream)
+		r.stream.ctx, r.stream.cancel = context.WithCancel(lease)
+	}
+	defer context.AfterFunc(ctx, r.stream.cancel)()
+	r.ttl, r.err = r.stream.renew(pb.NewLeaseClient(l.client.ActiveConnection()), id)
 }
 
-// revokeLeases gives up each lease that nobody holds or will hold anything on.
-func (o *owner) revokeLeases() {
-	for _, l := range o.leases {
-		if l.revoking || l.holders > 0 || l == o.lease && !o.closing {
-			continue
-		}
-		o.lose(l, errClosed)
-		l.revoking = true
-		o.helpers.Go(func() {
-			for !o.revoke(l.id) && pause(o.ctx, retryPause) {
-			}
-			o.post(func() { delete(o.leases, l.id) })
-		})
-	}
+type leaseStream struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+	open   pb.Lease_LeaseKeepAliveClient
 }
 
-// revoke reports whether etcd gave a final answer.
-func (l *link) revoke(id clientv3.LeaseID) bool {
-	ctx, cancel := context.WithTimeout(l.ctx, l.cfg.patience())
-	defer cancel()
-	_, err := l.client.Revoke(ctx, id)
-	return err == nil || l.refusal(err, "revoke a lease") != nil
+func (s *leaseStream) renew(client pb.LeaseClient, id int64) (ttl time.Duration, err error) {
+	if s.open == nil {
+		if s.open, err = client.LeaseKeepAlive(s.ctx); err != nil {
+			return 0, err
+		}
+	}
+	_ = s.open.Send(&pb.LeaseKeepAliveRequest{ID: id}) // Recv says why it failed
+	renewed, err := s.open.Recv()
+	if err == nil && renewed.TTL <= 0 {
+		err = rpctypes.ErrLeaseNotFound
+	}
+	return seconds(renewed.GetTTL()), err
+}
+
+func (s *leaseStream) close() {
+	if s != nil {
+		s.cancel()
+	}
 }

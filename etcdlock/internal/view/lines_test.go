@@ -1,4 +1,4 @@
-package etcdlock
+package view
 
 import (
 	"fmt"
@@ -8,18 +8,20 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/keylock/keylock/etcdlock/internal/rules"
 )
 
 // holdsByTheRule is the rule as the docs word it, with no state.
-func holdsByTheRule(upToIt []*record, key string) bool {
+func holdsByTheRule(upToIt []*Record, key string) bool {
 	var n, shared, weighted, total int
 	smallest := 1 << 30
 	for _, r := range upToIt {
-		for _, c := range r.claims {
-			if c.key != key {
+		for _, c := range r.Claims {
+			if c.Key != key {
 				continue
 			}
-			n, total, smallest = n+1, total+r.Weight, min(smallest, c.permits)
+			n, total, smallest = n+1, total+r.Weight, min(smallest, c.Permits)
 			if r.Shared {
 				shared++
 			} else if !r.Exclusive {
@@ -30,24 +32,24 @@ func holdsByTheRule(upToIt []*record, key string) bool {
 	return n == 1 || shared == n || weighted == n && total <= smallest
 }
 
-func TestViewFollowsTheRule(t *testing.T) {
+func TestLinesFollowTheRule(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 1))
-	v := newView()
-	var live []*record
+	v := newLines()
+	var live []*Record
 	promoted := map[*place]bool{}
 	for step := range 30_000 {
 		if rng.IntN(12) < len(live) {
 			i := rng.IntN(len(live))
-			require.True(t, v.remove(live[i].path))
+			v.remove(live[i])
 			live = slices.Delete(live, i, i+1)
 		} else {
-			r := &record{path: fmt.Sprint(step)}
+			r := &Record{created: int64(step + 1)}
 			mode := rng.IntN(6)
 			if r.Shared, r.Exclusive = mode < 2, mode == 2; mode > 2 {
 				r.Weight = 1 + rng.IntN(2)
 			}
 			for _, key := range rng.Perm(3)[:1+rng.IntN(2)] {
-				r.claims = append(r.claims, claim{fmt.Sprint(key), 2 + rng.IntN(4)})
+				r.Claims = append(r.Claims, rules.Claim{Key: fmt.Sprint(key), Permits: 2 + rng.IntN(4)})
 			}
 			v.add(r, time.Time{})
 			live = append(live, r)
@@ -61,11 +63,11 @@ func TestViewFollowsTheRule(t *testing.T) {
 		}
 		keys := map[string]bool{}
 		for i, r := range live {
-			for j, c := range r.claims {
-				keys[c.key] = true
-				require.Equal(t, holdsByTheRule(live[:i+1], c.key), promoted[r.places[j]], "step %d", step)
+			for j, c := range r.Claims {
+				keys[c.Key] = true
+				require.Equal(t, holdsByTheRule(live[:i+1], c.Key), promoted[&r.places[j]], "step %d", step)
 			}
 		}
-		require.Len(t, v.lines, len(keys))
+		require.Equal(t, []int{len(keys), len(keys), len(keys)}, []int{len(v.byKey), v.busiest.Len(), v.oldest.Len()})
 	}
 }

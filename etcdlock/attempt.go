@@ -1,0 +1,74 @@
+package etcdlock
+
+import (
+	"context"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/status"
+)
+
+// attempt makes a call that may be made twice, and gives it patience. The client takes
+// its endpoints in turn, even one that has gone silent, so a call that is slow is
+// joined by a copy. A call that needs time to be sent at all gets that much more.
+func attempt[T any](ctx context.Context, l *link, patience, toSend time.Duration, call func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience+toSend)
+	defer cancel()
+	if err := l.reach(ctx); err != nil {
+		var none T
+		return none, err
+	}
+	return race(ctx, l.copies(), l.copyAfter()+toSend, call)
+}
+
+func (l *link) copyAfter() time.Duration { return l.Beat() / 8 }
+
+// copies is how many of one call may be under way. With one endpoint, more would only add load.
+func (l *link) copies() int {
+	if l.client.ActiveConnection() != nil && len(l.client.Endpoints()) == 1 {
+		return 1
+	}
+	return 4
+}
+
+// race starts n copies of call, delay apart, and returns the first outcome once all have stopped.
+func race[T any](ctx context.Context, n int, delay time.Duration, call func(context.Context) (T, error)) (T, error) {
+	if n == 1 {
+		return call(ctx)
+	}
+	type outcome struct {
+		value T
+		err   error
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	outcomes := make(chan outcome, 2)
+	finish := func(value T, err error) {
+		outcomes <- outcome{value, err}
+		cancel()
+	}
+	rest := time.AfterFunc(delay, func() { finish(race(ctx, n-1, delay, call)) })
+	finish(call(ctx))
+	first := <-outcomes
+	if !rest.Stop() {
+		<-outcomes
+	}
+	return first.value, first.err
+}
+
+// reach says why there is no connection, if there is none. The client's own calls wait
+// for one, and drop the cause when their context ends; a plain gRPC call fails with it.
+func (l *link) reach(ctx context.Context) error {
+	conn := l.client.ActiveConnection()
+	if conn == nil || conn.GetState() == connectivity.Ready {
+		return nil
+	}
+	_, err := race(ctx, l.copies(), l.copyAfter(), func(ctx context.Context) (*pb.RangeResponse, error) {
+		return pb.NewKVClient(conn).Range(ctx, &pb.RangeRequest{Key: []byte(l.prefix.Counters()), Serializable: true})
+	})
+	if status.Code(err) != codes.Unavailable {
+		return nil
+	}
+	return err
+}
