@@ -128,7 +128,7 @@ func (v *View) Changed(session int, changes []Change) {
 			v.add(c.Record)
 		}
 		if i+1 == len(changes) || changes[i+1].Revision != c.Revision {
-			v.ledger.note(changes[start : i+1])
+			v.ledger.note(changes[start:i+1], int64(len(v.records)))
 			start = i + 1
 		}
 	}

@@ -27,16 +27,15 @@ type step struct {
 	records  int64 // added, less deleted
 }
 
-// note takes the changes of one revision.
-func (l *ledger) note(changes []Change) {
-	s := step{revision: changes[0].Revision}
+// note takes the changes of one revision, and how many records the view then has.
+// Counting the events would not do: the delete of a skipped put would hide a skipped delete.
+func (l *ledger) note(changes []Change, records int64) {
+	s := step{revision: changes[0].Revision, records: records - l.Records}
 	var puts int
 	var last *Record
 	for _, c := range changes {
-		if c.Record == nil {
-			s.records--
-		} else if c.Record.created == c.Record.changed {
-			s.records, puts, last = s.records+1, puts+1, c.Record
+		if c.Record != nil && c.Record.created == c.Record.changed {
+			puts, last = puts+1, c.Record
 		}
 	}
 	// A batch counts as seen only if it is whole. An unreadable one stops those behind it anyway.
@@ -44,7 +43,7 @@ func (l *ledger) note(changes []Change) {
 		s.lease = last.ID.Lease
 		l.Batches[s.lease]++
 	}
-	l.Revision, l.Records, l.trail = s.revision, l.Records+s.records, append(l.trail, s)
+	l.Revision, l.Records, l.trail = s.revision, records, append(l.trail, s)
 }
 
 // at returns the ledger as it stood at revision, or stands now if that is earlier.
