@@ -7,6 +7,7 @@ import (
 	"path"
 	"reflect"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -63,19 +64,20 @@ func (c *call) observe(ctx context.Context, err error) {
 	}
 }
 
-var library = reflect.TypeFor[keylock.Option]().PkgPath()
+var notTheUsers = []string{reflect.TypeFor[Hold]().PkgPath() + ".", reflect.TypeFor[keylock.Hold]().PkgPath() + ".", "runtime."}
 
-// callSite names the first caller outside keylock, by its last directory, file and line.
+// callSite names the first caller outside keylock as the root package does, or gives ""
+// for a call that a go statement started.
 func callSite() string {
-	var callers [16]uintptr
-	frames := runtime.CallersFrames(callers[:runtime.Callers(2, callers[:])])
-	for {
-		frame, more := frames.Next()
-		rest, inside := strings.CutPrefix(frame.Function, library)
-		pkg, _, _ := strings.Cut(rest, ".")
-		if inside = inside && (pkg == "" || pkg == "/etcdlock" || pkg == "/striped"); !inside || !more {
+	var callers [8]uintptr
+	frames := runtime.CallersFrames(callers[:runtime.Callers(4, callers[:])]) // past newCall and take
+	for more := true; more; {
+		var frame runtime.Frame
+		frame, more = frames.Next()
+		if !slices.ContainsFunc(notTheUsers, func(pkg string) bool { return strings.HasPrefix(frame.Function, pkg) }) {
 			dir, file := path.Split(frame.File)
 			return fmt.Sprintf("%s/%s:%d", path.Base(dir), file, frame.Line)
 		}
 	}
+	return ""
 }
