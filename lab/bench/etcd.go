@@ -38,7 +38,8 @@ func etcdTable(s *store) *table {
 	t := &table{
 		name: "On etcd",
 		note: "Time per call, on one embedded member with fsync off, in runs five times as long. " +
-			"In brackets is concurrency.Mutex's time over etcdlock's, which is etcdlock's throughput as a multiple.",
+			"In brackets is concurrency.Mutex's time over etcdlock's, which is etcdlock's throughput as a multiple; " +
+			"for Snapshot, the time among more keys over that among fewer.",
 		stretch: 5, // a call can take milliseconds
 	}
 	for _, c := range []struct {
@@ -58,6 +59,10 @@ func etcdTable(s *store) *table {
 			t.rows = append(t.rows, r)
 		}
 	}
+	among := func(name string, n int) *cell {
+		return &cell{name: name, run: func(d time.Duration) sample { return sample{value: s.snapshotAmong(n, d)} }}
+	}
+	t.rows = append(t.rows, &row{name: "Snapshot(50)", cells: []*cell{among("100,000 held keys", 100_000), among("10,000", 10_000)}})
 	return t
 }
 
@@ -131,4 +136,16 @@ func (s *store) amongRecords(n int, d time.Duration) float64 {
 		defer (<-holds).Release()
 	}
 	return timePerCall(d, func() { check(c.Do(ctx, "0", nothing, keylock.Shared())) })
+}
+
+// snapshotAmong times Snapshot(50) while n keys are held.
+func (s *store) snapshotAmong(n int, d time.Duration) float64 {
+	ctx, client := context.Background(), s.connect()
+	defer client.Close()
+	c := keylock.Must(etcdlock.New(client, etcdlock.Config{Prefix: "/" + rand.Text()}))
+	defer func() { check(c.Close(ctx)) }()
+	for keys := range slices.Chunk(numbered(n)(), 1000) {
+		defer keylock.Must(c.LockAll(ctx, keys)).Release()
+	}
+	return timePerCall(d, func() { c.Snapshot(50) })
 }
