@@ -15,7 +15,6 @@ import (
 
 	"github.com/keylock/keylock"
 	"github.com/keylock/keylock/etcdlock"
-	"github.com/keylock/keylock/lab/internal/embedded"
 )
 
 func TestBadInputNamesTheCause(t *testing.T) {
@@ -51,28 +50,15 @@ func TestBadInputNamesTheCause(t *testing.T) {
 }
 
 func TestPrefixThatTheUserMayNotUse(t *testing.T) {
-	s := ownSite(t, 1, func(cfg *embed.Config) { cfg.BcryptCost = 4 })
-	ctx, admin := t.Context(), s.admin
-	for _, name := range []string{"root", "user"} {
-		keylock.Must(admin.UserAdd(ctx, name, "secret"))
-		keylock.Must(admin.RoleAdd(ctx, name))
-		keylock.Must(admin.UserGrantRole(ctx, name, name))
-	}
+	s, ctx := authSite(t), t.Context()
 	for prefix, kind := range map[string]clientv3.PermissionType{
 		"/mine/": clientv3.PermissionType(clientv3.PermReadWrite), "/readable/": clientv3.PermissionType(clientv3.PermRead),
 	} {
-		keylock.Must(admin.RoleGrantPermission(ctx, "user", prefix, clientv3.GetPrefixRangeEnd(prefix), kind))
+		keylock.Must(s.admin.RoleGrantPermission(ctx, "user", prefix, clientv3.GetPrefixRangeEnd(prefix), kind))
 	}
-	keylock.Must(admin.AuthEnable(ctx))
-	login := func(name string) *clientv3.Client {
-		cfg := embedded.ClientConfig(s.endpoints)
-		cfg.Username, cfg.Password = name, "secret"
-		return s.clientWith(cfg)
-	}
-	s.admin = login("root")
 
 	for _, s.prefix = range []string{"/readable", "/hidden"} {
-		c := s.processOn(login("user"), config{})
+		c := s.processOn(s.login("user"), config{})
 		for range 2 {
 			err := c.Do(ctx, "k", nothing)
 			require.ErrorIs(t, err, rpctypes.ErrPermissionDenied)
@@ -82,8 +68,8 @@ func TestPrefixThatTheUserMayNotUse(t *testing.T) {
 		assert.Zero(t, s.get("/").Count)
 	}
 	assert.Empty(t, keylock.Must(s.admin.Leases(ctx)).Leases)
-	require.ErrorIs(t, s.processOn(admin, config{}).Do(ctx, "k", nothing), rpctypes.ErrUserEmpty)
-	require.NoError(t, s.processOn(login("user"), config{Prefix: "/mine"}).Do(ctx, "k", nothing))
+	require.ErrorIs(t, s.process(config{}).Do(ctx, "k", nothing), rpctypes.ErrUserEmpty)
+	require.NoError(t, s.processOn(s.login("user"), config{Prefix: "/mine"}).Do(ctx, "k", nothing))
 }
 
 func TestFullQuotaStillLetsReleasesThrough(t *testing.T) {

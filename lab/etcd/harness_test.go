@@ -2,9 +2,11 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"flag"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -24,10 +26,21 @@ import (
 
 var endpoint = flag.String("endpoint", "", "use the etcd at this address, which the tests write to and compact, wherever they need no server of their own")
 
+var full = flag.Bool("full", false, "run the tests of load at the sizes at which their faults were found; best without -race")
+
+// sized picks between a size that suits every run and the one for -full.
+func sized[T any](quick, large T) T {
+	if *full {
+		return large
+	}
+	return quick
+}
+
 const (
 	patience = 30 * time.Second // for what should happen at once
 	longTTL  = 5 * time.Minute  // so that nothing is put right by a lease running out
 	shortTTL = 3 * time.Second
+	slack    = 10 * time.Second // for a busy machine, on top of a time that is promised
 )
 
 // children are the programs that a test can run in a process of their own.
@@ -37,6 +50,10 @@ func TestMain(m *testing.M) {
 	if child := children[os.Getenv("KEYLOCK_TEST_CHILD")]; child != nil {
 		child()
 		return
+	}
+	// The parallel tests mostly wait, so more of them fit than there are cores.
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
 	}
 	// A member that is stopped leaves its peers' HTTP connections behind. etcdlock
 	// and the client use only gRPC, so none of these can be theirs.
@@ -72,6 +89,25 @@ func ownSite(t *testing.T, members int, adjust ...func(*embed.Config)) *site {
 	s := &site{t: t, cluster: cluster, endpoints: cluster.Endpoints, prefix: "/test"}
 	s.admin = s.client(s.endpoints)
 	return s
+}
+
+// authSite has the users root and user, each with a role of that name. Its admin is root.
+func authSite(t *testing.T) *site {
+	s := ownSite(t, 1, func(cfg *embed.Config) { cfg.BcryptCost = 4 })
+	for _, name := range []string{"root", "user"} {
+		keylock.Must(s.admin.UserAdd(t.Context(), name, "secret"))
+		keylock.Must(s.admin.RoleAdd(t.Context(), name))
+		keylock.Must(s.admin.UserGrantRole(t.Context(), name, name))
+	}
+	keylock.Must(s.admin.AuthEnable(t.Context()))
+	s.admin = s.login("root")
+	return s
+}
+
+func (s *site) login(name string, opts ...grpc.DialOption) *clientv3.Client {
+	cfg := embedded.ClientConfig(s.endpoints, opts...)
+	cfg.Username, cfg.Password = name, "secret"
+	return s.clientWith(cfg)
 }
 
 func (s *site) client(endpoints []string, opts ...grpc.DialOption) *clientv3.Client {
@@ -126,12 +162,17 @@ func (s *site) awaitRecords(n int) {
 // recordOf finds the record of the process with that Name.
 func (s *site) recordOf(name string) (path string, lease clientv3.LeaseID) {
 	s.t.Helper()
+	return s.recordWith("name", name)
+}
+
+func (s *site) recordWith(field, value string) (path string, lease clientv3.LeaseID) {
+	s.t.Helper()
 	for _, kv := range s.get("/#/q/").Kvs {
-		if strings.Contains(string(kv.Value), `"name":"`+name+`"`) {
+		if strings.Contains(string(kv.Value), fmt.Sprintf("%q:%q", field, value)) {
 			return string(kv.Key), clientv3.LeaseID(kv.Lease)
 		}
 	}
-	require.FailNow(s.t, "no record of "+name)
+	require.FailNow(s.t, "no record of "+value)
 	return "", 0
 }
 
@@ -158,13 +199,48 @@ func eventually(t *testing.T, what string, holds func() bool) {
 
 func receive[T any](t *testing.T, ch <-chan T) T {
 	t.Helper()
+	return receiveWithin(t, patience, ch)
+}
+
+func receiveWithin[T any](t *testing.T, limit time.Duration, ch <-chan T) T {
+	t.Helper()
 	select {
 	case v := <-ch:
 		return v
-	case <-time.After(patience):
-		require.FailNow(t, "nothing came")
+	case <-time.After(limit):
+		require.FailNow(t, "nothing came within "+limit.String())
 		panic("unreachable")
 	}
+}
+
+// background runs f in a goroutine, and delivers its result.
+func background(f func() error) <-chan error {
+	result := make(chan error, 1)
+	go func() { result <- f() }()
+	return result
+}
+
+// together runs n calls of f at once, and delivers the first error when all have returned.
+func together(n int, f func(i int) error) <-chan error {
+	results := make(chan error, n)
+	for i := range n {
+		go func() { results <- f(i) }()
+	}
+	return background(func() (first error) {
+		for range n {
+			first = cmp.Or(first, <-results)
+		}
+		return first
+	})
+}
+
+// keysOf returns n keys of 37 bytes, which no other group has.
+func keysOf(group, n int) []string {
+	keys := make([]string, n)
+	for i := range keys {
+		keys[i] = fmt.Sprintf("%018d-%018d", group, i)
+	}
+	return keys
 }
 
 func nothing(context.Context) error { return nil }
@@ -175,13 +251,30 @@ func lock(t *testing.T, c *etcdlock.Coordinator, key string, opts ...keylock.Opt
 	defer cancel()
 	hold, err := c.Lock(ctx, key, opts...)
 	require.NoError(t, err)
+	t.Cleanup(hold.Release)
 	return hold
 }
 
 func requireBusy(t *testing.T, c *etcdlock.Coordinator, key string) {
 	t.Helper()
-	_, err := c.TryLock(t.Context(), key)
-	require.ErrorIs(t, err, keylock.ErrBusy)
+	require.ErrorIs(t, c.Do(t.Context(), key, nothing, keylock.NoWait()), keylock.ErrBusy)
+}
+
+// settle returns once c has judged all that etcd has committed, since it has granted a later request.
+func settle(t *testing.T, c *etcdlock.Coordinator) {
+	t.Helper()
+	lock(t, c, rand.Text()).Release()
+}
+
+// requireWaiters cannot pass by being early, as a look at a call's result can.
+func requireWaiters(t *testing.T, want int, processes ...*etcdlock.Coordinator) {
+	t.Helper()
+	waiters := 0
+	for _, c := range processes {
+		settle(t, c)
+		waiters += c.Stats().Waiters
+	}
+	require.Equal(t, want, waiters, "calls that still wait")
 }
 
 func requireLost(t *testing.T, hold etcdlock.Hold) {
@@ -204,6 +297,7 @@ func start(t *testing.T, c *etcdlock.Coordinator, key string, opts ...keylock.Op
 	go func() {
 		var err error
 		p.hold, err = c.Lock(ctx, key, opts...)
+		context.AfterFunc(t.Context(), p.hold.Release)
 		p.result <- err
 	}()
 	return p

@@ -6,12 +6,9 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/stretchr/testify/require"
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 )
 
 // A cable is a TCP proxy to each member, which can be cut.
@@ -19,6 +16,8 @@ type cable struct {
 	endpoints []string
 	whole     atomic.Pointer[chan struct{}] // closed while traffic flows
 	era       atomic.Pointer[era]
+	uplink    atomic.Int64 // bytes a second towards etcd; 0 is no limit
+	dialled   atomic.Int64 // connections so far
 }
 
 // An era ends by closing the connections made in it.
@@ -27,14 +26,16 @@ type era struct {
 	end context.CancelFunc
 }
 
-func (s *site) cable() *cable {
+func (s *site) cable() *cable { return s.cableTo(s.endpoints...) }
+
+func (s *site) cableTo(members ...string) *cable {
 	c := new(cable)
 	c.cut()
 	c.mend()
 	c.drop()
 	var wg sync.WaitGroup
 	s.t.Cleanup(func() { c.mend(); c.drop(); wg.Wait() })
-	for _, member := range s.endpoints {
+	for _, member := range members {
 		l, err := net.Listen("tcp", "127.0.0.1:0")
 		require.NoError(s.t, err)
 		s.t.Cleanup(func() { _ = l.Close() })
@@ -78,6 +79,7 @@ func (c *cable) drop() {
 }
 
 func (c *cable) carry(near net.Conn, member string) {
+	c.dialled.Add(1)
 	ctx, end := context.WithCancel(c.era.Load())
 	defer near.Close()
 	defer end()
@@ -86,9 +88,22 @@ func (c *cable) carry(near net.Conn, member string) {
 		return
 	}
 	defer far.Close()
-	go func() { _, _ = io.Copy(gated{ctx, c, far}, near); end() }()
+	go func() { _, _ = io.Copy(gated{ctx, c, far}, throttled{c, near}); end() }()
 	go func() { _, _ = io.Copy(gated{ctx, c, near}, far); end() }()
 	<-ctx.Done()
+}
+
+type throttled struct {
+	cable *cable
+	from  io.Reader
+}
+
+func (t throttled) Read(p []byte) (int, error) {
+	n, err := t.from.Read(p)
+	if rate := t.cable.uplink.Load(); rate > 0 {
+		time.Sleep(time.Duration(n) * time.Second / time.Duration(rate))
+	}
+	return n, err
 }
 
 type gated struct {
@@ -104,50 +119,4 @@ func (g gated) Write(p []byte) (int, error) {
 	case <-g.ctx.Done():
 		return 0, g.ctx.Err()
 	}
-}
-
-var errDropped = status.Error(codes.Unavailable, "dropped by the test")
-
-// A trick stands between a client and one of its transactions. commit sends that,
-// and may be kept and called later.
-type trick func(commit func() error) error
-
-// onTxn plays each trick that is sent to it on the next transaction.
-func onTxn(tricks <-chan trick) grpc.DialOption {
-	return grpc.WithChainUnaryInterceptor(func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-		if _, isTxn := req.(*pb.TxnRequest); isTxn {
-			select {
-			case play := <-tricks:
-				return play(func() error { return invoke(context.WithoutCancel(ctx), method, req, reply, cc, opts...) })
-			default:
-			}
-		}
-		return invoke(ctx, method, req, reply, cc, opts...)
-	})
-}
-
-// deafWatch makes a client's watches lose all events for as long as deaf is set.
-// One that has lost any stays silent for good, like a dead connection.
-func deafWatch(deaf *atomic.Bool) grpc.DialOption {
-	return grpc.WithChainStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-		stream, err := open(ctx, desc, cc, method, opts...)
-		if err != nil {
-			return nil, err
-		}
-		return deafStream{stream, deaf}, nil
-	})
-}
-
-type deafStream struct {
-	grpc.ClientStream
-	deaf *atomic.Bool
-}
-
-func (s deafStream) RecvMsg(m any) error {
-	err := s.ClientStream.RecvMsg(m)
-	if r, ok := m.(*pb.WatchResponse); ok && len(r.Events) > 0 && s.deaf.Load() {
-		<-s.Context().Done()
-		return status.FromContextError(s.Context().Err()).Err()
-	}
-	return err
 }

@@ -2,6 +2,7 @@
 package embedded
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -35,27 +36,20 @@ func Start(n int, adjust ...func(*embed.Config)) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{members: make([]*embed.Etcd, n)}
+	c := new(Cluster)
 	if c.dir, err = os.MkdirTemp("", "etcd"); err != nil {
 		return nil, err
 	}
 	var peers []string
 	for i := range n {
-		client, peer := urls[i:i+1], urls[n+i:n+i+1]
-		cfg := embed.NewConfig()
-		cfg.Name = fmt.Sprint("m", i)
-		cfg.Dir = filepath.Join(c.dir, cfg.Name)
-		cfg.ListenClientUrls, cfg.AdvertiseClientUrls, cfg.ListenPeerUrls, cfg.AdvertisePeerUrls = client, client, peer, peer
-		cfg.TickMs, cfg.ElectionMs, cfg.UnsafeNoFsync = 10, 100, true
+		cfg := c.add(urls[i], urls[n+i])
 		if n > 1 {
 			cfg.TickMs, cfg.ElectionMs = 50, 500 // or a busy machine holds elections all the time
 		}
-		cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
 		for _, f := range adjust {
 			f(cfg)
 		}
-		c.configs, c.Endpoints = append(c.configs, cfg), append(c.Endpoints, client[0].Host)
-		peers = append(peers, cfg.Name+"="+peer[0].String())
+		peers = append(peers, cfg.Name+"="+urls[n+i].String())
 	}
 	for i, cfg := range c.configs {
 		cfg.InitialCluster = strings.Join(peers, ",")
@@ -74,6 +68,42 @@ func Start(n int, adjust ...func(*embed.Config)) (*Cluster, error) {
 		<-m.Server.ReadyNotify()
 	}
 	return c, nil
+}
+
+// add makes room for a member, which is not yet started.
+func (c *Cluster) add(client, peer url.URL) *embed.Config {
+	cfg := embed.NewConfig()
+	cfg.Name = fmt.Sprint("m", len(c.members))
+	cfg.Dir = filepath.Join(c.dir, cfg.Name)
+	cfg.ListenClientUrls, cfg.AdvertiseClientUrls = []url.URL{client}, []url.URL{client}
+	cfg.ListenPeerUrls, cfg.AdvertisePeerUrls = []url.URL{peer}, []url.URL{peer}
+	cfg.TickMs, cfg.ElectionMs, cfg.UnsafeNoFsync = 10, 100, true
+	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
+	c.members, c.configs, c.Endpoints = append(c.members, nil), append(c.configs, cfg), append(c.Endpoints, client.Host)
+	return cfg
+}
+
+// AddLearner joins a member that does not vote, by way of admin, and returns its endpoint.
+func (c *Cluster) AddLearner(ctx context.Context, admin clientv3.Cluster) (string, error) {
+	urls, err := freeURLs(2)
+	if err != nil {
+		return "", err
+	}
+	if _, err := admin.MemberAddAsLearner(ctx, []string{urls[1].String()}); err != nil {
+		return "", err
+	}
+	i, cfg := len(c.members), c.add(urls[0], urls[1])
+	cfg.ClusterState = embed.ClusterStateFlagExisting
+	cfg.InitialCluster = c.configs[i-1].InitialCluster + "," + cfg.Name + "=" + urls[1].String()
+	if err := c.Restart(i); err != nil {
+		return "", err
+	}
+	select {
+	case <-c.members[i].Server.ReadyNotify():
+		return c.Endpoints[i], nil
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
 }
 
 // freeURLs picks ports below the ephemeral range, so that no outgoing connection
