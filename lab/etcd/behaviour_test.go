@@ -42,9 +42,7 @@ func TestOrderHoldsAcrossClients(t *testing.T) {
 		line = append(line, queue(t, processes[i*i%7%3], "k", keylock.Timeout(math.MaxInt64)))
 	}
 	for i, p := range line {
-		for _, later := range line[i:] {
-			require.Empty(t, later.result)
-		}
+		requireWaiters(t, len(line)-i, processes...)
 		hold.Release()
 		assert.Greater(t, p.granted().Token(), hold.Token())
 		hold = p.hold
@@ -62,16 +60,16 @@ func TestPermitsTravelWithTheirRequests(t *testing.T) {
 	two.Release()
 	defer lower.granted().Release()
 	requireBusy(t, wide, "k")
-	assert.Empty(t, behind.result, "the lower limit binds while its request stays")
+	requireWaiters(t, 1, wide) // the lower limit binds while its request stays
 	one.Release()
 	behind.granted().Release()
 }
 
 func TestOneTransactionGivesTokensInOrder(t *testing.T) {
 	s := newSite(t)
-	tricks, entered, proceed := make(chan trick, 1), make(chan struct{}), make(chan struct{})
+	tricks := make(chan trick, 1)
 	c := s.process(config{}, onTxn(tricks))
-	tricks <- func(commit func() error) error { close(entered); <-proceed; return commit() }
+	entered, proceed := stall(tricks)
 	blocker := start(t, c, "other")
 	receive(t, entered)
 
@@ -83,10 +81,10 @@ func TestOneTransactionGivesTokensInOrder(t *testing.T) {
 		go func() { both[i] <- keylock.Must(c.Lock(ctx, "k")) }()
 		receive(t, ctx.asked)
 	}
-	close(proceed)
+	proceed()
 	blocker.granted().Release()
 	first := receive(t, both[0])
-	assert.Empty(t, both[1])
+	requireWaiters(t, 1, c)
 	first.Release()
 	second := receive(t, both[1])
 	second.Release()
@@ -96,7 +94,7 @@ func TestOneTransactionGivesTokensInOrder(t *testing.T) {
 // The releases pile up behind one transaction, and are more than the next can carry.
 func TestBatchedReleasesGoFirstAndSpareTheHoldsBetweenThem(t *testing.T) {
 	s := newSite(t)
-	tricks, entered, proceed := make(chan trick, 1), make(chan struct{}), make(chan struct{})
+	tricks := make(chan trick, 1)
 	c := s.process(config{}, onTxn(tricks))
 	var kept, released []etcdlock.Hold
 	for i := range 100 {
@@ -105,7 +103,7 @@ func TestBatchedReleasesGoFirstAndSpareTheHoldsBetweenThem(t *testing.T) {
 			released = append(released, lock(t, c, "k", keylock.Shared()))
 		}
 	}
-	tricks <- func(commit func() error) error { close(entered); <-proceed; return commit() }
+	entered, proceed := stall(tricks)
 	released[0].Release()
 	receive(t, entered)
 	for _, hold := range released {
@@ -118,7 +116,7 @@ func TestBatchedReleasesGoFirstAndSpareTheHoldsBetweenThem(t *testing.T) {
 		tried <- err
 	}()
 	receive(t, ctx.asked)
-	close(proceed)
+	proceed()
 	require.NoError(t, receive(t, tried))
 	s.awaitRecords(len(kept))
 	for _, hold := range kept {
@@ -225,7 +223,11 @@ func TestCloseWaitsForHoldersAndLeavesNothing(t *testing.T) {
 	require.ErrorIs(t, c.Do(t.Context(), "free", nothing), keylock.ErrClosed)
 	require.ErrorIs(t, c.DoAll(t.Context(), nil, nothing), keylock.ErrClosed)
 	s.awaitRecords(1)
-	assert.Empty(t, closed)
+	select { // a closing coordinator takes no request that could show it to be up to date
+	case err := <-closed:
+		require.FailNow(t, "Close did not wait for the holder", "it returned %v", err)
+	case <-time.After(500 * time.Millisecond):
+	}
 	require.NoError(t, hold.Context().Err())
 
 	hold.Release()
