@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/keylock/keylock"
@@ -89,20 +90,25 @@ func TestLossIsNeverSilent(t *testing.T) {
 }
 
 func TestLostLeaseKeepsItsHoldersUntilTheyRelease(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
-	c, other := s.process(config{Name: "c"}), s.process(config{})
-	deleted, kept := lock(t, c, "deleted"), lock(t, c, "kept")
-	path, lease := s.recordOf("c")
-	keylock.Must(s.admin.Delete(t.Context(), path))
-	requireLost(t, deleted)
+	var revokes atomic.Int64
+	noRenewal := onReply(func(context.Context, *pb.LeaseKeepAliveResponse) error { return errDropped })
+	c := s.process(config{Name: "c", TTL: 20 * time.Second, Margin: 15 * time.Second}, noRenewal, countCalls[*pb.LeaseRevokeRequest](&revokes))
+	other := s.process(config{})
+	released, kept := lock(t, c, "released"), lock(t, c, "kept")
+	_, lease := s.recordOf("c")
+	requireLost(t, released)
 	requireLost(t, kept)
-	deleted.Release()
+	released.Release()
 	lock(t, c, "on a new lease").Release()
 	requireBusy(t, other, "kept")
+	assert.Zero(t, revokes.Load())
 
 	kept.Release()
 	lock(t, other, "kept").Release()
 	eventually(t, "the revoke", func() bool { return keylock.Must(s.admin.TimeToLive(t.Context(), lease)).TTL < 0 })
+	assert.Positive(t, revokes.Load(), "the lease was left to run out")
 }
 
 func TestIdleLeaseIsReplacedOnceRevoked(t *testing.T) {
