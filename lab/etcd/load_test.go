@@ -1,0 +1,131 @@
+package etcd
+
+// One kind of work must not starve another. These tests keep the cores busy, so none is parallel.
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/keylock/keylock"
+	"github.com/keylock/keylock/etcdlock"
+)
+
+// holdKeys has c hold n keys, a thousand to a request.
+func holdKeys(t *testing.T, c *etcdlock.Coordinator, n int) (release func()) {
+	t.Helper()
+	holds := make([]etcdlock.Hold, n/1000)
+	release = func() {
+		for _, hold := range holds {
+			hold.Release()
+		}
+	}
+	t.Cleanup(release)
+	for i := range holds {
+		var err error
+		holds[i], err = c.LockAll(t.Context(), keysOf(i, 1000))
+		require.NoError(t, err)
+	}
+	return release
+}
+
+func TestSnapshotStormLosesNoHold(t *testing.T) {
+	type size struct {
+		ttl         time.Duration
+		keys, calls int
+	}
+	for _, size := range sized([]size{{shortTTL, 5000, 300}}, []size{{2 * time.Second, 20_000, 600}, {15 * time.Second, 100_000, 400}}) {
+		t.Run(fmt.Sprint(size.keys, " keys"), func(t *testing.T) {
+			s := newSite(t)
+			holdKeys(t, s.process(config{}), size.keys)
+			c := s.process(config{TTL: size.ttl})
+			hold := lock(t, c, "k")
+			<-together(size.calls, func(int) error {
+				assert.Len(t, c.Snapshot(50).Busiest, 50)
+				return nil
+			})
+			settle(t, c)
+			require.NoError(t, context.Cause(hold.Context()))
+		})
+	}
+}
+
+func TestWarningComesFirstInASnapshotStorm(t *testing.T) {
+	s := newSite(t)
+	other, cable := s.process(config{}), s.cable()
+	holdKeys(t, other, sized(5000, 20_000))
+	c := s.processOn(s.client(cable.endpoints), config{TTL: shortTTL})
+	hold, next := lock(t, c, "k"), queue(t, other, "k")
+
+	var calm atomic.Bool
+	storm := together(sized(300, 600), func(int) error {
+		for ; !calm.Load(); time.Sleep(500 * time.Millisecond) {
+			c.Snapshot(50)
+		}
+		return nil
+	})
+	defer func() { calm.Store(true); <-storm }()
+	cable.cut()
+	defer cable.mend()
+	next.granted()
+	assert.ErrorIs(t, context.Cause(hold.Context()), etcdlock.ErrLost, "two holders")
+}
+
+func TestReleasesDoNotStarveARequest(t *testing.T) {
+	s := newSite(t)
+	var slow atomic.Bool
+	c := s.process(config{TTL: 10 * time.Second}, delayCalls(&slow, 200*time.Millisecond))
+	holds := make([]etcdlock.Hold, sized(4000, 200_000))
+	const callers = 500
+	require.NoError(t, <-together(callers, func(first int) (err error) {
+		for i := first; i < len(holds) && err == nil; i += callers {
+			holds[i], err = c.Lock(t.Context(), fmt.Sprint(i))
+		}
+		return err
+	}))
+	releaseEverySecond := func(first int) { // so that no one range of records covers them
+		for i := first; i < len(holds); i += 2 {
+			holds[i].Release()
+		}
+	}
+	slow.Store(!*full) // a distant etcd stands in for the greater number
+	releaseEverySecond(0)
+	assert.NoError(t, c.Do(t.Context(), "free", nothing, keylock.NoWait()))
+	slow.Store(false)
+	releaseEverySecond(1)
+}
+
+// The cost was in moving memory, which leaves nothing to count, so this compares times.
+func TestCancellingUnsentRequestsCostsTheSameInEitherOrder(t *testing.T) {
+	if !*full {
+		t.Skip("it needs 100,000 goroutines and a quiet machine; run it with -full")
+	}
+	s := ownSite(t, 1)
+	s.cluster.Stop(0)
+	cancelAll := func(arrange func([]func())) time.Duration {
+		c := s.process(config{})
+		cancels := make([]func(), 100_000)
+		for i := range cancels {
+			inner, cancel := context.WithCancel(context.Background())
+			ctx := &noticed{inner, make(chan struct{}, 8)}
+			result := background(func() error { _, err := c.Lock(ctx, "k"); return err })
+			<-ctx.asked
+			cancels[i] = func() { cancel(); <-result }
+		}
+		arrange(cancels)
+		began := time.Now()
+		for _, cancel := range cancels {
+			cancel()
+		}
+		require.EqualValues(t, len(cancels), c.Stats().Canceled)
+		return time.Since(began)
+	}
+	newestFirst := cancelAll(slices.Reverse)
+	assert.Less(t, cancelAll(func([]func()) {}), 3*newestFirst)
+}
