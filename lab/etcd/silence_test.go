@@ -1,0 +1,57 @@
+package etcd
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/keylock/keylock"
+	"github.com/keylock/keylock/etcdlock"
+)
+
+// A client without keepalive goes on sending every third call to a member that has gone silent.
+func TestOneSilentMemberOfThree(t *testing.T) {
+	t.Parallel()
+	const ttl, calls = 5 * time.Second, 30
+	s := ownSite(t, 3)
+	var holds []etcdlock.Hold
+	var cuts []*cable
+	var processes []*etcdlock.Coordinator
+	for i, member := range s.endpoints { // each process loses another member
+		cable, endpoints := s.cableTo(member), slices.Clone(s.endpoints)
+		endpoints[i] = cable.endpoints[0]
+		client, answered := s.client(endpoints), map[uint64]bool{}
+		eventually(t, "a connection to each member", func() bool {
+			answered[keylock.Must(client.Get(t.Context(), "any")).Header.MemberId] = true
+			return len(answered) == 3
+		})
+		c := s.processOn(client, config{TTL: ttl})
+		holds, cuts, processes = append(holds, lock(t, c, fmt.Sprint("held", i))), append(cuts, cable), append(processes, c)
+	}
+	for _, cable := range cuts {
+		cable.cut()
+		defer cable.mend()
+	}
+
+	counting := time.Now().Add(ttl)
+	<-together(len(processes), func(i int) error {
+		var failures []error
+		for n, counted := 0, 0; counted < calls && len(failures) <= calls/10; n++ {
+			counts := time.Now().After(counting)
+			err := processes[i].Do(t.Context(), fmt.Sprint("free", i, "/", n), nothing, keylock.NoWait())
+			if counts {
+				if counted++; err != nil {
+					failures = append(failures, err)
+				}
+			}
+			time.Sleep(100 * time.Millisecond)
+		}
+		assert.LessOrEqual(t, len(failures), calls/10, "without member %d: %v", i, failures)
+		assert.NoError(t, context.Cause(holds[i].Context()), "without member %d", i)
+		return nil
+	})
+}
