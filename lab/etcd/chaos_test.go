@@ -6,6 +6,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -16,6 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/grpc"
 
 	"github.com/keylock/keylock"
@@ -25,6 +27,7 @@ import (
 var (
 	chaosFor = flag.Duration("chaos", 0, "keep the fault run going for this long; 0 injects each fault once")
 	seed     = flag.Uint64("seed", 1, "seed of the fault run's calls and faults")
+	only     = flag.String("fault", "", "inject only the fault of this name in the fault run")
 )
 
 const chaosPermits = 3
@@ -43,10 +46,18 @@ type sighting struct {
 	lease int64
 }
 
+// A victim is a process of the fault run, with the faults that can be set on it.
+type victim struct {
+	*etcdlock.Coordinator
+	cable             *cable
+	skipping, stormed atomic.Bool
+}
+
 type chaos struct {
 	*site
 	rng       *rand.Rand
-	cables    []*cable
+	members   []*cable // to each member, for all victims
+	victims   []*victim
 	revokedAt map[int64]time.Time // by lease
 	grants    atomic.Int64
 }
@@ -64,16 +75,21 @@ func TestFaultRun(t *testing.T) {
 
 	var stop atomic.Bool
 	defer stop.Store(true)
-	var processes []*etcdlock.Coordinator
+	var endpoints []string
+	for i, member := range c.endpoints {
+		c.members = append(c.members, c.cableTo(member))
+		endpoints = append(endpoints, c.members[i].endpoints...)
+	}
+	for range 3 {
+		v := &victim{cable: c.cableTo(endpoints...)}
+		gaps := skipRevisions(func(e *mvccpb.Event) bool { return v.skipping.Load() && e.Kv.ModRevision%5 == 0 })
+		v.Coordinator = c.processOn(c.client(v.cable.endpoints, reportLeases(sightings), gaps), config{TTL: shortTTL, Permits: chaosPermits})
+		c.victims = append(c.victims, v)
+	}
 	all := make([]worker, 12)
 	for i := range all {
-		if i < 3 {
-			c.cables = append(c.cables, c.cable())
-			client := c.client(c.cables[i].endpoints, reportLeases(sightings))
-			processes = append(processes, c.processOn(client, config{TTL: shortTTL, Permits: chaosPermits}))
-		}
 		w := &all[i]
-		*w = worker{c: processes[i%3], cable: c.cables[i%3], name: fmt.Sprint("w", i), rng: rand.New(rand.NewPCG(*seed, uint64(1+i))), outcomes: map[string]int{}}
+		*w = worker{c: c.victims[i%3], name: fmt.Sprint("w", i), rng: rand.New(rand.NewPCG(*seed, uint64(1+i))), outcomes: map[string]int{}}
 		workers.Go(func() {
 			for !stop.Load() {
 				w.call(t, &c.grants)
@@ -87,7 +103,7 @@ func TestFaultRun(t *testing.T) {
 	go func() { workers.Wait(); close(returned) }()
 	receive(t, returned)
 	c.awaitRecords(0)
-	for _, p := range processes {
+	for _, p := range c.victims {
 		require.NoError(t, p.Close(t.Context()))
 	}
 	assert.Zero(t, c.get("/").Count)
@@ -111,7 +127,9 @@ func TestFaultRun(t *testing.T) {
 	})
 	t.Logf("%d holds, %d of them on a lease already revoked; outcomes: %v", holds, holds-len(spans), outcomes)
 	require.NoError(t, checkHistory(spans))
-	assert.Positive(t, outcomes[etcdlock.ErrUnavailable.Error()]+outcomes[etcdlock.ErrLost.Error()], "the faults hit nobody")
+	if *only == "" {
+		assert.Positive(t, outcomes[etcdlock.ErrUnavailable.Error()]+outcomes[etcdlock.ErrLost.Error()], "the faults hit nobody")
+	}
 }
 
 func reportLeases(sightings chan<- sighting) grpc.DialOption {
@@ -134,8 +152,8 @@ func (c *chaos) injectFaults() {
 		upTo(2 * time.Second)
 		require.NoError(c.t, c.cluster.Restart(member))
 	}
-	cut := func(atLeast time.Duration, lose bool) {
-		cable := c.cables[c.rng.IntN(len(c.cables))]
+	anyVictim := func() *victim { return c.victims[c.rng.IntN(len(c.victims))] }
+	cut := func(cable *cable, atLeast time.Duration, lose bool) {
 		cable.cut()
 		time.Sleep(atLeast)
 		if upTo(time.Second); lose {
@@ -143,26 +161,53 @@ func (c *chaos) injectFaults() {
 		}
 		cable.mend()
 	}
-	faults := []func(){
-		func() { bounce(max(0, c.cluster.Leader())) },
-		func() { bounce(c.rng.IntN(3)) },
-		func() { cut(0, false) },
-		func() { cut(0, true) },
-		func() { cut(shortTTL+time.Second, c.rng.IntN(2) == 0) },
-		c.revokeOne,
-		func() { c.insist(c.compact) },
+	faults := map[string]func(){
+		"leader":    func() { bounce(max(0, c.cluster.Leader())) },
+		"member":    func() { bounce(c.rng.IntN(3)) },
+		"delay":     func() { cut(anyVictim().cable, 0, false) },
+		"drop":      func() { cut(anyVictim().cable, 0, true) },
+		"partition": func() { cut(anyVictim().cable, shortTTL+time.Second, c.rng.IntN(2) == 0) },
+		"silence":   func() { cut(c.members[c.rng.IntN(3)], shortTTL, false) },
+		"revoke":    c.revokeOne,
+		"compact":   func() { c.insist(c.compact) },
+		"skip":      func() { anyVictim().skipEvents() },
+		"storm":     func() { c.storm(anyVictim()) },
+	}
+	names := slices.Sorted(maps.Keys(faults))
+	if *only != "" {
+		require.Contains(c.t, names, *only)
+		names = []string{*only}
 	}
 	for began := time.Now(); ; {
-		for _, i := range c.rng.Perm(len(faults)) {
+		for _, i := range c.rng.Perm(len(names)) {
 			before := c.grants.Load()
 			eventually(c.t, "service to resume", func() bool { return c.grants.Load() > before+50 })
-			faults[i]()
+			c.t.Log("fault:", names[i])
+			faults[names[i]]()
 			upTo(500 * time.Millisecond)
 		}
 		if time.Since(began) >= *chaosFor {
 			return
 		}
 	}
+}
+
+func (v *victim) skipEvents() {
+	v.skipping.Store(true)
+	time.Sleep(time.Second)
+	v.skipping.Store(false)
+}
+
+// storm has many callers look at once, among enough keys for that to be work.
+func (c *chaos) storm(v *victim) {
+	crowd := c.process(config{})
+	release := holdKeys(c.t, crowd, 4000)
+	v.stormed.Store(true)
+	time.Sleep(100 * time.Millisecond) // for one of its workers to be holding
+	<-together(300, func(int) error { v.Snapshot(50); return nil })
+	v.stormed.Store(false)
+	release()
+	require.NoError(c.t, crowd.Close(c.t.Context()))
 }
 
 // insist repeats a call of the test's own, which may meet an election.
@@ -190,8 +235,7 @@ func (c *chaos) revokeOne() {
 }
 
 type worker struct {
-	c        *etcdlock.Coordinator
-	cable    *cable
+	c        *victim
 	name     string
 	rng      *rand.Rand
 	calls    int
@@ -225,9 +269,9 @@ func (w *worker) call(t *testing.T, grants *atomic.Int64) {
 		grants.Add(1)
 		s.token, _ = etcdlock.Token(ctx, s.keys[0])
 		s.from = time.Now()
-		// A holder that is cut off stays until it is told, which is when it could overlap the next.
+		// A holder that is cut off or stormed stays until it is told, which is when it could overlap the next.
 		for now := s.from; ctx.Err() == nil; now = time.Now() {
-			if s.until = now; now.Sub(s.from) > work && !w.cable.isCut() {
+			if s.until = now; now.Sub(s.from) > work && !w.c.cable.isCut() && !w.c.stormed.Load() {
 				break
 			}
 			time.Sleep(time.Millisecond)
