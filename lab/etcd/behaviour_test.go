@@ -59,8 +59,8 @@ func TestPermitsTravelWithTheirRequests(t *testing.T) {
 	behind := queue(t, wide, "k")
 	two.Release()
 	defer lower.granted().Release()
-	requireBusy(t, wide, "k")
 	requireWaiters(t, 1, wide) // the lower limit binds while its request stays
+	requireBusy(t, wide, "k")
 	one.Release()
 	behind.granted().Release()
 }
@@ -78,7 +78,11 @@ func TestOneTransactionGivesTokensInOrder(t *testing.T) {
 	for i := range both {
 		ctx := &noticed{t.Context(), make(chan struct{}, 1)}
 		both[i] = make(chan etcdlock.Hold, 1)
-		go func() { both[i] <- keylock.Must(c.Lock(ctx, "k")) }()
+		go func() {
+			hold := keylock.Must(c.Lock(ctx, "k"))
+			context.AfterFunc(t.Context(), hold.Release)
+			both[i] <- hold
+		}()
 		receive(t, ctx.asked)
 	}
 	proceed()
