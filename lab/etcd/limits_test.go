@@ -35,7 +35,7 @@ func TestReleasePassesABatchTooBigForTheLink(t *testing.T) {
 	hold, kept, next := lock(t, c, "k"), lock(t, c, "kept"), queue(t, s.process(config{}), "k")
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
 	defer cancel()
-	<-together(10, func(i int) error { return c.DoAll(ctx, keysOf(i, 1000), nothing) })
+	_ = <-together(10, func(i int) error { return c.DoAll(ctx, keysOf(i, 1000), nothing) })
 	hold.Release()
 	next.granted()
 	require.NoError(t, context.Cause(kept.Context()))

@@ -46,7 +46,7 @@ func TestSnapshotStormLosesNoHold(t *testing.T) {
 			holdKeys(t, s.process(config{}), size.keys)
 			c := s.process(config{TTL: size.ttl})
 			hold := lock(t, c, "k")
-			<-together(size.calls, func(int) error {
+			_ = <-together(size.calls, func(int) error {
 				assert.Len(t, c.Snapshot(50).Busiest, 50)
 				return nil
 			})
@@ -70,7 +70,7 @@ func TestWarningComesFirstInASnapshotStorm(t *testing.T) {
 		}
 		return nil
 	})
-	defer func() { calm.Store(true); <-storm }()
+	defer func() { calm.Store(true); _ = <-storm }()
 	cable.cut()
 	defer cable.mend()
 	next.granted()
@@ -116,7 +116,7 @@ func TestCancellingUnsentRequestsCostsTheSameInEitherOrder(t *testing.T) {
 			ctx := &noticed{inner, make(chan struct{}, 8)}
 			result := background(func() error { _, err := c.Lock(ctx, "k"); return err })
 			<-ctx.asked
-			cancels[i] = func() { cancel(); <-result }
+			cancels[i] = func() { cancel(); _ = <-result }
 		}
 		arrange(cancels)
 		began := time.Now()

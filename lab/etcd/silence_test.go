@@ -38,7 +38,7 @@ func TestOneSilentMemberOfThree(t *testing.T) {
 	}
 
 	counting := time.Now().Add(ttl)
-	<-together(len(processes), func(i int) error {
+	_ = <-together(len(processes), func(i int) error {
 		var failures []error
 		for n, counted := 0, 0; counted < calls && len(failures) <= calls/10; n++ {
 			counts := time.Now().After(counting)
