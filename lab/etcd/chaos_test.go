@@ -204,7 +204,7 @@ func (c *chaos) storm(v *victim) {
 	release := holdKeys(c.t, crowd, 4000)
 	v.stormed.Store(true)
 	time.Sleep(100 * time.Millisecond) // for one of its workers to be holding
-	_ = <-together(600, func(int) error { v.Snapshot(50); return nil })
+	together(600, func(int) { v.Snapshot(50) })
 	v.stormed.Store(false)
 	release()
 	require.NoError(c.t, crowd.Close(c.t.Context()))

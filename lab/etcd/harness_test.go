@@ -2,13 +2,13 @@
 package etcd
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"flag"
 	"fmt"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -26,7 +26,7 @@ import (
 
 var endpoint = flag.String("endpoint", "", "use the etcd at this address, which the tests write to and compact, wherever they need no server of their own")
 
-var full = flag.Bool("full", false, "run the tests of load at the sizes at which their faults were found; best without -race")
+var full = flag.Bool("full", false, "run the tests of load at the sizes at which their faults were found")
 
 // sized picks between a size that suits every run and the one for -full.
 func sized[T any](quick, large T) T {
@@ -220,18 +220,13 @@ func background(f func() error) <-chan error {
 	return result
 }
 
-// together runs n calls of f at once, and delivers the first error when all have returned.
-func together(n int, f func(i int) error) <-chan error {
-	results := make(chan error, n)
+// together makes n calls of f at once, and returns when all have.
+func together(n int, f func(i int)) {
+	var wg sync.WaitGroup
 	for i := range n {
-		go func() { results <- f(i) }()
+		wg.Go(func() { f(i) })
 	}
-	return background(func() (first error) {
-		for range n {
-			first = cmp.Or(first, <-results)
-		}
-		return first
-	})
+	wg.Wait()
 }
 
 // keysOf returns n keys of 37 bytes, which no other group has.

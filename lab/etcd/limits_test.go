@@ -35,7 +35,7 @@ func TestReleasePassesABatchTooBigForTheLink(t *testing.T) {
 	hold, kept, next := lock(t, c, "k"), lock(t, c, "kept"), queue(t, s.process(config{}), "k")
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
 	defer cancel()
-	_ = <-together(10, func(i int) error { return c.DoAll(ctx, keysOf(i, 1000), nothing) })
+	together(10, func(i int) { _ = c.DoAll(ctx, keysOf(i, 1000), nothing) })
 	hold.Release()
 	next.granted()
 	require.NoError(t, context.Cause(kept.Context()))
@@ -45,8 +45,9 @@ func TestBatchesShrinkToFitTheLink(t *testing.T) {
 	t.Parallel()
 	c := newSite(t).slowProcess()
 	kept := lock(t, c, "kept")
-	calls := together(10, func(i int) error { return c.DoAll(t.Context(), keysOf(i, 1000), nothing) })
-	require.NoError(t, receiveWithin(t, patience+slack, calls))
+	ctx, cancel := context.WithTimeout(t.Context(), patience+slack)
+	defer cancel()
+	together(10, func(i int) { assert.NoError(t, c.DoAll(ctx, keysOf(i, 1000), nothing)) })
 	require.NoError(t, context.Cause(kept.Context()))
 }
 

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -46,10 +47,7 @@ func TestSnapshotStormLosesNoHold(t *testing.T) {
 			holdKeys(t, s.process(config{}), size.keys)
 			c := s.process(config{TTL: size.ttl})
 			hold := lock(t, c, "k")
-			_ = <-together(size.calls, func(int) error {
-				assert.Len(t, c.Snapshot(50).Busiest, 50)
-				return nil
-			})
+			together(size.calls, func(int) { assert.Len(t, c.Snapshot(50).Busiest, 50) })
 			settle(t, c)
 			require.NoError(t, context.Cause(hold.Context()))
 		})
@@ -64,13 +62,15 @@ func TestWarningComesFirstInASnapshotStorm(t *testing.T) {
 	hold, next := lock(t, c, "k"), queue(t, other, "k")
 
 	var calm atomic.Bool
-	storm := together(sized(300, 600), func(int) error {
-		for ; !calm.Load(); time.Sleep(500 * time.Millisecond) {
-			c.Snapshot(50)
-		}
-		return nil
-	})
-	defer func() { calm.Store(true); _ = <-storm }()
+	var storm sync.WaitGroup
+	for range sized(300, 600) {
+		storm.Go(func() {
+			for ; !calm.Load(); time.Sleep(500 * time.Millisecond) {
+				c.Snapshot(50)
+			}
+		})
+	}
+	defer func() { calm.Store(true); storm.Wait() }()
 	cable.cut()
 	defer cable.mend()
 	next.granted()
@@ -83,12 +83,13 @@ func TestReleasesDoNotStarveARequest(t *testing.T) {
 	c := s.process(config{TTL: 10 * time.Second}, delayCalls(&slow, 200*time.Millisecond))
 	holds := make([]etcdlock.Hold, sized(4000, 200_000))
 	const callers = 500
-	require.NoError(t, <-together(callers, func(first int) (err error) {
+	together(callers, func(first int) {
+		var err error
 		for i := first; i < len(holds) && err == nil; i += callers {
 			holds[i], err = c.Lock(t.Context(), fmt.Sprint(i))
 		}
-		return err
-	}))
+		assert.NoError(t, err)
+	})
 	releaseEverySecond := func(first int) { // so that no one range of records covers them
 		for i := first; i < len(holds); i += 2 {
 			holds[i].Release()
@@ -101,22 +102,25 @@ func TestReleasesDoNotStarveARequest(t *testing.T) {
 	releaseEverySecond(1)
 }
 
-// The cost was in moving memory, which leaves nothing to count, so this compares times.
+// Shifting a queue allocates nothing that could be counted, so this compares times.
+// It takes -race to make the shifting stand out.
 func TestCancellingUnsentRequestsCostsTheSameInEitherOrder(t *testing.T) {
 	if !*full {
-		t.Skip("it needs 100,000 goroutines and a quiet machine; run it with -full")
+		t.Skip("it needs 50,000 goroutines and a quiet machine; run it with -full and -race")
 	}
-	s := ownSite(t, 1)
-	s.cluster.Stop(0)
+	s := newSite(t)
+	cable := s.cable()
+	cable.cut()
+	defer cable.mend()
 	cancelAll := func(arrange func([]func())) time.Duration {
-		c := s.process(config{})
-		cancels := make([]func(), 100_000)
+		c := s.processOn(s.client(cable.endpoints), config{})
+		cancels := make([]func(), 50_000)
 		for i := range cancels {
 			inner, cancel := context.WithCancel(context.Background())
 			ctx := &noticed{inner, make(chan struct{}, 8)}
 			result := background(func() error { _, err := c.Lock(ctx, "k"); return err })
 			<-ctx.asked
-			cancels[i] = func() { cancel(); _ = <-result }
+			cancels[i] = func() { cancel(); assert.Error(t, <-result) }
 		}
 		arrange(cancels)
 		began := time.Now()
@@ -126,6 +130,7 @@ func TestCancellingUnsentRequestsCostsTheSameInEitherOrder(t *testing.T) {
 		require.EqualValues(t, len(cancels), c.Stats().Canceled)
 		return time.Since(began)
 	}
-	newestFirst := cancelAll(slices.Reverse)
-	assert.Less(t, cancelAll(func([]func()) {}), 3*newestFirst)
+	newestFirst, oldestFirst := cancelAll(slices.Reverse), cancelAll(func([]func()) {})
+	t.Logf("newest first: %v; oldest first: %v", newestFirst, oldestFirst)
+	assert.Less(t, oldestFirst, 3*newestFirst)
 }

@@ -96,7 +96,7 @@ func TestRunTickRunsEachTickOnce(t *testing.T) {
 		return runTick(t.Context(), replicas[replica], s.admin, tick, func(context.Context) error { runs.Add(1); return outcome })
 	}
 	for hour := range int64(10) {
-		require.NoError(t, <-together(len(replicas), func(i int) error { return call(i, hour, nil) }))
+		together(len(replicas), func(i int) { assert.NoError(t, call(i, hour, nil)) })
 		require.EqualValues(t, 1, runs.Swap(0), "replicas that come together")
 	}
 	for i := range replicas {

@@ -94,7 +94,8 @@ func TestBesideTheRelease(t *testing.T) {
 			require.NoError(t, do(key, func(int64) {}))
 		}
 		var total, lastToken, lastRelease, handovers atomic.Int64
-		require.NoError(t, <-together(len(processes), func(i int) (err error) {
+		together(len(processes), func(i int) {
+			var err error
 			for n := 0; n < rounds && err == nil; n++ {
 				err = processes[i](key, func(token int64) {
 					read := total.Load()
@@ -106,8 +107,8 @@ func TestBesideTheRelease(t *testing.T) {
 					total.Store(read + 1)
 				})
 			}
-			return err
-		}))
+			assert.NoError(t, err)
+		})
 		assert.EqualValues(t, len(processes)*rounds, total.Load())
 		assert.Greater(t, handovers.Load(), int64(rounds/5), "the releases hardly met")
 		s.awaitRecords(0)

@@ -38,7 +38,7 @@ func TestOneSilentMemberOfThree(t *testing.T) {
 	}
 
 	counting := time.Now().Add(ttl)
-	_ = <-together(len(processes), func(i int) error {
+	together(len(processes), func(i int) {
 		var failures []error
 		for n, counted := 0, 0; counted < calls && len(failures) <= calls/10; n++ {
 			counts := time.Now().After(counting)
@@ -52,6 +52,5 @@ func TestOneSilentMemberOfThree(t *testing.T) {
 		}
 		assert.LessOrEqual(t, len(failures), calls/10, "without member %d: %v", i, failures)
 		assert.NoError(t, context.Cause(holds[i].Context()), "without member %d", i)
-		return nil
 	})
 }
