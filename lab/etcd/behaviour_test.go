@@ -276,8 +276,12 @@ func TestCatchesUpWithTenThousandRecords(t *testing.T) {
 	var read atomic.Int64
 	late := s.process(config{}, grpc.WithChainUnaryInterceptor(func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 		err := invoke(ctx, method, req, reply, cc, opts...)
-		if page, ok := reply.(*pb.RangeResponse); ok && !req.(*pb.RangeRequest).KeysOnly {
-			read.Add(int64(len(page.Kvs)))
+		if page, ok := reply.(*pb.RangeResponse); ok {
+			for _, kv := range page.Kvs {
+				if strings.HasPrefix(string(kv.Key), s.prefix+"/#/q/") {
+					read.Add(1)
+				}
+			}
 			if page.More { // the store moves on, which a read at one revision does not see
 				keylock.Must(s.admin.Put(ctx, s.prefix+"/#/q/~", "unreadable"))
 			} else {
