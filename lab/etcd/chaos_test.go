@@ -96,6 +96,7 @@ func TestFaultRun(t *testing.T) {
 			}
 		})
 	}
+	defer c.describeIfFailed()
 	c.injectFaults()
 	stop.Store(true)
 
@@ -129,6 +130,21 @@ func TestFaultRun(t *testing.T) {
 	require.NoError(t, checkHistory(spans))
 	if *only == "" {
 		assert.Positive(t, outcomes[etcdlock.ErrUnavailable.Error()]+outcomes[etcdlock.ErrLost.Error()], "the faults hit nobody")
+	}
+}
+
+// describeIfFailed tells an etcd that does not serve from a process that is stuck.
+func (c *chaos) describeIfFailed() {
+	if !c.t.Failed() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(c.t.Context(), slack)
+	defer cancel()
+	_, err := c.admin.Put(ctx, c.prefix+"-other", "")
+	c.t.Logf("%d grants; the leader is member %d; a plain write gives %v", c.grants.Load(), c.cluster.Leader(), err)
+	for i, v := range c.victims {
+		stats := v.Stats()
+		c.t.Logf("process %d has %d holders and %d waiters; a free key gives %v", i, stats.Holders, stats.Waiters, v.Do(ctx, "free", nothing, keylock.NoWait()))
 	}
 }
 

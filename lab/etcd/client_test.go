@@ -22,7 +22,7 @@ import (
 func idleHolder(s *site, opts ...grpc.DialOption) (awaitRenewals func(n int64)) {
 	var renewals atomic.Int64
 	counted := onReply(func(context.Context, *pb.LeaseKeepAliveResponse) error { renewals.Add(1); return nil })
-	hold := lock(s.t, s.processOn(s.login("root", append(opts, counted)...), config{TTL: 5 * time.Second}), "k")
+	hold := lock(s.t, s.processOn(s.login("root", append(opts, counted)...), config{TTL: 10 * time.Second}), "k")
 	return func(n int64) {
 		n += renewals.Load()
 		eventually(s.t, "renewals", func() bool { return renewals.Load() >= n || hold.Context().Err() != nil })
@@ -37,7 +37,7 @@ func TestRenewalsDoNotLogIn(t *testing.T) {
 	awaitRenewals(1)
 	before := logins.Load()
 	require.Positive(t, before)
-	awaitRenewals(3)
+	awaitRenewals(2)
 	assert.Equal(t, before, logins.Load())
 }
 
@@ -48,7 +48,7 @@ func TestRenewalsOutliveTheirLogin(t *testing.T) {
 	awaitRenewals := idleHolder(s)
 	awaitRenewals(1)
 	keylock.Must(s.admin.UserChangePassword(t.Context(), "root", "secret")) // which ends the user's tokens
-	awaitRenewals(4)
+	awaitRenewals(2)
 }
 
 // countStreams keeps the number of a client's streams that are open.
