@@ -61,6 +61,7 @@ func (v *View) Oldest(after *Rank, n int) (infos []keylock.KeyInfo[string], more
 }
 
 func (v *View) step(r ranking, after *Rank, n int) (infos []keylock.KeyInfo[string], more bool) {
+	v.lines.rank()
 	visit := func(rank Rank) bool {
 		if more = len(infos) == min(n, keysPerStep); !more && rank != *after {
 			*after, infos = rank, append(infos, v.Inspect(rank.key))

@@ -1,7 +1,9 @@
 package view
 
 import (
+	"cmp"
 	"container/list"
+	"slices"
 	"time"
 )
 
@@ -15,16 +17,19 @@ type lines struct {
 	byKey           map[string]*line
 	changed         []*line // since the last advance
 	busiest, oldest ranking
+	unranked        []*line // since the last rank
 }
 
 type line struct {
 	key              string
 	since            time.Time
-	holders, waiters list.List   // of *place, in order
-	taken            int         // the holders' weights
-	limits           map[int]int // how many holders have each number of permits
-	busy, old        Rank        // where it is ranked
+	holders, waiters list.List // of *place, in order
+	taken            int       // the holders' weights
+	limits           []limit   // the holders', from the smallest
+	busy, old        Rank      // where it is ranked
 }
+
+type limit struct{ permits, holders int }
 
 // A place is one claim of a record, in its key's line.
 type place struct {
@@ -54,7 +59,7 @@ func (ls *lines) add(r *Record, now time.Time) {
 	for i, c := range r.Claims {
 		p, l := &r.places[i], ls.byKey[c.Key]
 		if l == nil {
-			l = &line{key: c.Key, since: p.joined, limits: map[int]int{}}
+			l = &line{key: c.Key, since: p.joined}
 			ls.byKey[c.Key] = l
 		}
 		p.line, p.elem, ls.changed = l, l.waiters.PushBack(p), append(ls.changed, l)
@@ -72,10 +77,8 @@ func (ls *lines) remove(r *Record) {
 		l := p.line
 		if p.holds {
 			l.holders.Remove(p.elem)
-			p.holds, l.taken = false, l.taken-r.Weight
-			if l.limits[p.permits()]--; l.limits[p.permits()] == 0 {
-				delete(l.limits, p.permits())
-			}
+			p.holds = false
+			l.count(p, -1)
 		} else {
 			l.waiters.Remove(p.elem)
 		}
@@ -99,18 +102,40 @@ func (ls *lines) advance(now time.Time) (promoted []*place) {
 			if p.elem, p.holds = l.holders.PushBack(p), true; p.held.IsZero() {
 				p.held = now
 			}
-			l.taken += p.record.Weight
-			l.limits[p.permits()]++
+			l.count(p, +1)
 			promoted = append(promoted, p)
 		}
+	}
+	if ls.unranked, ls.changed = append(ls.unranked, ls.changed...), nil; len(ls.unranked) > maxUnranked {
+		ls.rank()
+	}
+	return promoted
+}
+
+// Ranking is put off for a while, because most lines are gone before anyone looks.
+const maxUnranked = 256
+
+func (ls *lines) rank() {
+	for _, l := range ls.unranked {
 		if l.holders.Len() > 0 {
 			p := first(&l.holders)
 			ls.busiest.move(&l.busy, Rank{l.waiters.Len(), l.since, p.record.token(), l.key})
 			ls.oldest.move(&l.old, Rank{0, p.held, p.record.token(), l.key})
 		}
 	}
-	ls.changed = nil
-	return promoted
+	ls.unranked = nil
+}
+
+// count adds a holder to the line's totals, or with n of -1 takes it away.
+func (l *line) count(p *place, n int) {
+	l.taken += n * p.record.Weight
+	i, found := slices.BinarySearchFunc(l.limits, p.permits(), func(l limit, permits int) int { return cmp.Compare(l.permits, permits) })
+	if !found {
+		l.limits = slices.Insert(l.limits, i, limit{permits: p.permits()})
+	}
+	if l.limits[i].holders += n; l.limits[i].holders == 0 {
+		l.limits = slices.Delete(l.limits, i, i+1)
+	}
 }
 
 func first(places *list.List) *place { return places.Front().Value.(*place) }
@@ -131,10 +156,4 @@ func (l *line) fits(p *place) bool {
 }
 
 // permits is the smallest limit among the holders.
-func (l *line) permits() int {
-	smallest := first(&l.holders).permits()
-	for permits := range l.limits {
-		smallest = min(smallest, permits)
-	}
-	return smallest
-}
+func (l *line) permits() int { return l.limits[0].permits }

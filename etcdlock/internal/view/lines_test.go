@@ -68,6 +68,7 @@ func TestLinesFollowTheRule(t *testing.T) {
 				require.Equal(t, holdsByTheRule(live[:i+1], c.Key), promoted[&r.places[j]], "step %d", step)
 			}
 		}
+		v.rank()
 		require.Equal(t, []int{len(keys), len(keys), len(keys)}, []int{len(v.byKey), v.busiest.Len(), v.oldest.Len()})
 	}
 }
