@@ -20,10 +20,20 @@ func attempt[T any](ctx context.Context, l *link, patience, toSend time.Duration
 		var none T
 		return none, err
 	}
-	return race(ctx, l.copies(), l.copyAfter()+toSend, call)
+	return race(ctx, l.copies(), l.copyAfter()+toSend, func(ctx context.Context) (T, error) {
+		began := time.Now()
+		value, err := call(ctx)
+		if err == nil {
+			l.latency.Store(max(int64(time.Since(began)), l.latency.Load()*3/4))
+		}
+		return value, err
+	})
 }
 
-func (l *link) copyAfter() time.Duration { return l.Beat() / 8 }
+// copyAfter follows etcd's pace, so that copies add no load to one that is merely slow.
+func (l *link) copyAfter() time.Duration {
+	return max(l.Beat()/8, min(l.Beat(), 2*time.Duration(l.latency.Load())))
+}
 
 // copies is how many of one call may be under way. With one endpoint, more would only add load.
 func (l *link) copies() int {

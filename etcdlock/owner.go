@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -23,6 +24,7 @@ type link struct {
 	ctx     context.Context // of the helpers; it ends when the coordinator has closed
 	helpers sync.WaitGroup  // the goroutines that talk to etcd
 	watches sync.WaitGroup  // but for these, which can outlast ctx; see watch
+	latency atomic.Int64    // of the slower among the latest calls that succeeded
 }
 
 // post queues a message for the owner's goroutine.

@@ -27,11 +27,12 @@ type follower struct {
 	refused bool // the last session; only a new request hastens the next
 
 	ledger    ledger
-	loaded    int64     // the revision of the last load
-	confirmed int64     // up to here, the view lacks no record that exists
-	checks    []check   // that wait for the watch, by revision
-	heard     time.Time // when the watch last spoke, or came to owe something
-	contact   time.Time // when etcd last vouched for the view or added to it
+	loaded    int64         // the revision of the last load
+	confirmed int64         // up to here, the view lacks no record that exists
+	checks    []check       // that wait for the watch, by revision
+	heard     time.Time     // when the watch last spoke, or came to owe something
+	writeTook time.Duration // the last; if etcd is slow, so may the watch be
+	contact   time.Time     // when etcd last vouched for the view or added to it
 
 	auditing  bool
 	audits    rules.Retry
@@ -40,6 +41,7 @@ type follower struct {
 	// How things stood when the calls under way were sent.
 	auditFrom, writeFrom int64
 	releasedBeforeWrite  int
+	writeSent            time.Time
 }
 
 type phase uint8
@@ -74,7 +76,7 @@ func (v *View) Proceed() (wake time.Time) {
 	if done, _ := m.Closed(); done {
 		return time.Time{}
 	}
-	if v.phase == watching && len(v.checks) > 0 && m.Reached(v.heard.Add(m.Grace())) {
+	if v.phase == watching && len(v.checks) > 0 && m.Reached(v.heard.Add(max(m.Grace(), min(m.Beat(), 2*v.writeTook)))) {
 		v.Broke(v.session, stalled)
 	}
 	v.wanted = v.wanted || m.Pending() > 0
@@ -94,7 +96,7 @@ func (v *View) Proceed() (wake time.Time) {
 		for len(v.released) > 0 && !v.released[0].listed {
 			v.released = v.released[1:]
 		}
-		v.writeFrom, v.releasedBeforeWrite = v.ledger.Revision, len(v.released)
+		v.writeFrom, v.releasedBeforeWrite, v.writeSent = v.ledger.Revision, len(v.released), m.Now()
 	}
 	v.ledger.forget(min(v.auditFrom, v.writeFrom))
 	return m.Proceed(v.phase == watching)
@@ -149,6 +151,7 @@ func (v *View) Broke(session int, f *rules.Failure) {
 
 // Written is [rules.Machine.Written], with the census that a batch with puts took.
 func (v *View) Written(applied bool, found rules.Counter, c Census) {
+	v.writeTook = v.rules.Now().Sub(v.writeSent)
 	stored := v.rules.Written(applied, found)
 	if len(stored) == 0 {
 		return
