@@ -65,9 +65,10 @@ func (l *link) keep(ctx context.Context, k *rules.Keeper) {
 	var idle *leaseStream
 	for {
 		duty, wake := k.Step(time.Now())
-		if duty == rules.Warn {
+		switch duty {
+		case rules.Warn:
 			return
-		} else if duty == rules.Renew {
+		case rules.Renew:
 			r := renewal{sent: time.Now(), stream: idle}
 			idle = nil
 			l.helpers.Go(func() {

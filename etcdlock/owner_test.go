@@ -100,9 +100,9 @@ func TestLeaseIsRenewedAndJudgedWhileTheOwnerIsStalled(t *testing.T) {
 		require.NoError(t, hold.Context().Err())
 
 		s.down.Store(true) // a second after the last renewal, which is good for 10
-		time.Sleep(9*time.Second - 1)
+		time.Sleep(9*time.Second - time.Nanosecond)
 		require.NoError(t, hold.Context().Err())
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		synctest.Wait()
 		require.Equal(t, ErrLost, context.Cause(hold.Context()))
 	})

@@ -5,6 +5,7 @@ package etcd
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -156,4 +158,26 @@ func TestMissedDeleteHealsOnABusyPrefix(t *testing.T) {
 			second.granted()
 		})
 	}
+}
+
+func TestMissedPutAtTheEndOfABatchGrantsNothing(t *testing.T) {
+	s := newSite(t)
+	tricks := make(chan trick, 1)
+	a := s.process(config{TTL: gapTTL}, onReply(func(_ context.Context, r *pb.WatchResponse) error {
+		r.Events = slices.DeleteFunc(r.Events, func(e *mvccpb.Event) bool { return putOf("k")(e) && !putOf("own")(e) })
+		return nil
+	}))
+	b := s.process(config{}, onTxn(tricks))
+	settle(t, a)
+	entered, proceed := stall(tricks)
+	start(t, b, "stalled")
+	receive(t, entered)
+	var calls []*pending
+	for i, key := range []string{"seen", "k"} {
+		calls = append(calls, start(t, b, key))
+		eventually(t, "the request", func() bool { return b.Stats().Pending == 2+i })
+	}
+	proceed()
+	require.Equal(t, calls[0].granted().Token()+1, calls[1].granted().Token())
+	require.ErrorIs(t, a.DoAll(t.Context(), []string{"k", "own"}, nothing, keylock.NoWait()), keylock.ErrBusy)
 }

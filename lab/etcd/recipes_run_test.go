@@ -3,6 +3,8 @@ package etcd
 import (
 	"context"
 	"errors"
+	"os"
+	"regexp"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -109,4 +111,13 @@ func TestRunTickRunsEachTickOnce(t *testing.T) {
 	require.ErrorIs(t, call(0, 11, assert.AnError), assert.AnError)
 	require.NoError(t, errors.Join(call(1, 11, nil), call(2, 11, nil)))
 	require.EqualValues(t, 2, runs.Load(), "a failed run is made up for, once")
+}
+
+func TestDocsShowTheRecipesAsTested(t *testing.T) {
+	docs, source := string(keylock.Must(os.ReadFile("../../docs/cluster.md"))), string(keylock.Must(os.ReadFile("recipes_test.go")))
+	recipes := regexp.MustCompile(`(?ms)^func .*?^}$`).FindAllString(source, -1)
+	require.Len(t, recipes, 3)
+	for _, recipe := range recipes {
+		assert.Contains(t, docs, recipe)
+	}
 }
