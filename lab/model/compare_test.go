@@ -17,24 +17,31 @@ import (
 )
 
 func same[T any](t *rapid.T, what string, want, got T) {
-	t.Helper()
 	if !reflect.DeepEqual(want, got) {
+		t.Helper()
 		t.Fatalf("%s:\nmodel   %+v\nlibrary %+v", what, want, got)
 	}
 }
 
-var sentinels = map[error]result{
-	keylock.ErrInvalid: invalid, context.Canceled: canceled, keylock.ErrClosed: closed,
-	keylock.ErrBusy: busy, keylock.ErrTimeout: timeout, keylock.ErrQueueFull: full,
+// In order, since what a closed group returns matches its cause too.
+var sentinels = []struct {
+	err error
+	result
+}{
+	{errFailed, failed}, {keylock.ErrInvalid, invalid}, {context.Canceled, canceled},
+	{keylock.ErrBusy, busy}, {keylock.ErrTimeout, timeout}, {keylock.ErrQueueFull, full}, {keylock.ErrClosed, closed},
 }
 
 func resultOf(err error) result {
 	if err == nil {
 		return ok
 	}
-	for sentinel, r := range sentinels {
-		if errors.Is(err, sentinel) {
-			return r
+	if strings.Contains(err.Error(), "Goexit") {
+		return exited
+	}
+	for _, s := range sentinels {
+		if errors.Is(err, s.err) {
+			return s.result
 		}
 	}
 	return result(err.Error())
@@ -45,6 +52,8 @@ func (d *driver) compare(t *rapid.T) {
 	synctest.Wait()
 	d.m.seen["step"]++
 	d.compareCalls(t)
+	d.compareGroups(t)
+	d.compareObservations(t)
 	d.compareShutdowns(t)
 	for _, key := range allKeys {
 		same(t, "Inspect", d.info(key), d.c.Inspect(key))
@@ -54,6 +63,8 @@ func (d *driver) compare(t *rapid.T) {
 	snap := d.c.Snapshot(3)
 	d.compareStats(t, snap.Stats)
 	d.compareBusiest(t, snap.Busiest)
+	d.compareOldest(t, snap.Oldest)
+	d.m.seen.note(len(snap.Oldest) > 0 && snap.Oldest[0].Key != snap.Busiest[0].Key, "oldest differs from busiest")
 }
 
 func (d *driver) compareCalls(t *rapid.T) {
@@ -62,7 +73,7 @@ func (d *driver) compareCalls(t *rapid.T) {
 		if c.inside || c.returned {
 			got = resultOf(c.err)
 		}
-		same(t, "the result of "+c.label, c.result, got)
+		same(t, "the result of "+c.name, c.result, got)
 		if got == pending || c.counted {
 			continue
 		}
@@ -75,6 +86,10 @@ func (d *driver) compareCalls(t *rapid.T) {
 			continue
 		}
 		same(t, "what a failed call left", []any{false, keylock.Hold{}}, []any{c.inside, c.hold})
+		if c.value != nil {
+			same(t, "the value of a failed DoValue", "", *c.value)
+		}
+		d.compareExplanation(t, c.request, c.err)
 		if c.several && c.atFault >= 0 {
 			d.m.seen["several keys failed"]++
 			if index := fmt.Sprintf("keys[%d]", c.atFault); !strings.Contains(c.err.Error(), index) {
@@ -104,6 +119,17 @@ func (d *driver) compareShutdowns(t *rapid.T) {
 	}
 }
 
+func (r *request) inLibraryWords() keylock.Request {
+	return keylock.Request{
+		Weight: r.weight, Exclusive: r.mode == exclusive, Shared: r.mode == shared, Priority: r.priority,
+		NoWait: r.noWait, HasTimeout: r.hasTimeout, Timeout: max(0, r.timeout), Label: r.label,
+	}
+}
+
+func (d *driver) ticketInfo(p *place) keylock.TicketInfo {
+	return keylock.TicketInfo{Request: p.inLibraryWords(), Since: d.epoch.Add(p.since)}
+}
+
 func (d *driver) info(key string) keylock.KeyInfo[string] {
 	k := d.m.keys[key]
 	if k == nil {
@@ -111,10 +137,7 @@ func (d *driver) info(key string) keylock.KeyInfo[string] {
 	}
 	info := keylock.KeyInfo[string]{Key: key, Permits: k.permits, Available: k.permits}
 	for _, p := range k.line {
-		ticket := keylock.TicketInfo{Since: d.epoch.Add(p.since), Request: keylock.Request{
-			Weight: p.weight, Exclusive: p.mode == exclusive, Shared: p.mode == shared,
-			NoWait: p.noWait, HasTimeout: p.hasTimeout, Timeout: max(0, p.timeout), Label: p.label,
-		}}
+		ticket := d.ticketInfo(p)
 		if !p.holds {
 			info.Waiters = append(info.Waiters, ticket)
 			continue
@@ -140,15 +163,31 @@ func (d *driver) compareStats(t *rapid.T, got keylock.Stats) {
 		want.OldestHold = max(want.OldestHold, m.oldest(k.holders()))
 		want.OldestWait = max(want.OldestWait, m.oldest(k.waiters()))
 	}
-	// With several owners and a tight limit, what is evicted depends on the hash.
-	if d.cfg.Shards > 1 && 0 < d.cfg.MaxIdleKeys && d.cfg.MaxIdleKeys < d.cfg.Shards*len(allKeys) {
+	// With a tight limit, what is evicted depends on the hash, or on the order in which tasks left.
+	if (d.cfg.Shards > 1 || m.blurred) && 0 < d.cfg.MaxIdleKeys && d.cfg.MaxIdleKeys < d.cfg.Shards*len(allKeys) {
 		want.IdleKeys, want.Evicted = min(got.IdleKeys, m.maxIdle), got.Evicted
 	}
-	compareHistogram(t, m.waits, got.WaitTime)
-	compareHistogram(t, m.holds, got.HoldTime)
-	compareHistogram(t, m.failedWaits, got.FailedWaitTime)
+	if m.blurred {
+		forNothing := max(got.Granted, want.Granted) - want.Granted
+		want.Granted, want.Canceled = want.Granted+forNothing, want.Canceled-forNothing
+		same(t, "samples of WaitTime", want.Granted, got.WaitTime.Count)
+		compareHistogram(t, slices.Concat(m.waits, m.failedWaits), merged(got.WaitTime, got.FailedWaitTime))
+		compareHistogram(t, slices.Concat(m.holds, make([]time.Duration, forNothing)), got.HoldTime)
+	} else {
+		compareHistogram(t, m.waits, got.WaitTime)
+		compareHistogram(t, m.failedWaits, got.FailedWaitTime)
+		compareHistogram(t, m.holds, got.HoldTime)
+	}
 	got.WaitTime, got.HoldTime, got.FailedWaitTime = keylock.Histogram{}, keylock.Histogram{}, keylock.Histogram{}
 	same(t, "Stats", want, got)
+}
+
+func merged(a, b keylock.Histogram) keylock.Histogram {
+	a.Count, a.SumSeconds, a.Buckets = a.Count+b.Count, a.SumSeconds+b.SumSeconds, slices.Clone(a.Buckets)
+	for i := range a.Buckets {
+		a.Buckets[i].Count += b.Buckets[i].Count
+	}
+	return a
 }
 
 func compareHistogram(t *rapid.T, samples []time.Duration, got keylock.Histogram) {
@@ -157,14 +196,10 @@ func compareHistogram(t *rapid.T, samples []time.Duration, got keylock.Histogram
 		sum += s
 	}
 	same(t, "histogram count and sum", []int64{int64(len(samples)), int64(sum)}, []int64{int64(got.Count), int64(math.Round(got.SumSeconds * 1e9))})
+	samples = slices.Sorted(slices.Values(samples))
 	for _, b := range got.Buckets {
-		var n uint64
-		for _, s := range samples {
-			if s <= b.UpperBound {
-				n++
-			}
-		}
-		if n != b.Count {
+		n, _ := slices.BinarySearch(samples, b.UpperBound+1)
+		if uint64(n) != b.Count {
 			t.Fatalf("%d samples up to %v, want %d", b.Count, b.UpperBound, n)
 		}
 	}
@@ -180,5 +215,18 @@ func (d *driver) compareBusiest(t *rapid.T, got []keylock.KeyInfo[string]) {
 		if tied := d.cfg.Shards > 1 && a.since == b.since && len(a.waiters()) == len(b.waiters()); !tied {
 			same(t, "busiest", want[i], info.Key)
 		}
+	}
+}
+
+func (d *driver) compareOldest(t *rapid.T, got []keylock.KeyInfo[string]) {
+	age := func(key string) time.Duration { return d.m.oldest(d.m.keys[key].holders()) }
+	rest := slices.Clone(d.m.inUse)
+	same(t, "how many are oldest", min(3, len(rest)), len(got))
+	for _, info := range got {
+		same(t, "Snapshot", d.info(info.Key), info)
+		if !slices.Contains(rest, info.Key) || slices.ContainsFunc(rest, func(key string) bool { return age(key) > age(info.Key) }) {
+			t.Fatalf("%q is not the oldest of %q", info.Key, rest)
+		}
+		rest = without(rest, info.Key)
 	}
 }

@@ -19,6 +19,10 @@ const (
 	busy     result = "busy"
 	timeout  result = "timeout"
 	full     result = "queue full"
+
+	// Only a group ends by these.
+	failed result = "fn failed"
+	exited result = "fn exited"
 )
 
 type mode int
@@ -31,10 +35,12 @@ const (
 
 // A request is one call, for any number of keys.
 type request struct {
+	name       string // unique
 	label      string
 	keys       []string // normalized, perhaps with duplicates
 	mode       mode
 	weight     int // 0 unless weighted
+	priority   int
 	noWait     bool
 	hasTimeout bool
 	timeout    time.Duration
@@ -42,7 +48,8 @@ type request struct {
 	unlockable bool
 
 	result  result
-	atFault int // the index of the key that failed, or -1
+	atFault int      // the index of the key that failed, or -1
+	places  []*place // one for each distinct key, in a line or not; none if it got to no line
 }
 
 type place struct {
@@ -51,6 +58,12 @@ type place struct {
 	arrival int
 	holds   bool
 	since   time.Duration
+	waited  time.Duration
+
+	// If it was refused or gave up: why, and who else was there.
+	why          result
+	otherHolders []*place
+	otherWaiters int
 }
 
 type keyState struct {
@@ -70,14 +83,21 @@ type contract struct {
 	inUse, idle      []string // oldest first
 	arrivals         int
 	open             []*request // those with a place
+	groups           []*group
 
 	contended, timedOut, canceled, rejected, evicted uint64
 	waits, failedWaits, holds                        []time.Duration
-	seen                                             outcomes
+	// The tasks of a group that ends leave their lines in no stated order, so one may be
+	// granted on its way out. From then on the totals cannot tell grants from cancels.
+	blurred bool
+	seen    outcomes
 }
 
 func (k *keyState) holders() []*place {
-	return slices.DeleteFunc(slices.Clone(k.line), func(p *place) bool { return !p.holds })
+	if n := slices.IndexFunc(k.line, func(p *place) bool { return !p.holds }); n >= 0 {
+		return slices.Clone(k.line[:n])
+	}
+	return slices.Clone(k.line)
 }
 
 func (k *keyState) waiters() []*place { return k.line[len(k.holders()):] }
@@ -93,7 +113,8 @@ func (k *keyState) fits(r *request) bool {
 	return len(k.holders()) == 0 || total <= k.permits
 }
 
-func (m *contract) ask(r *request, ctxDone bool) {
+// accepts reports whether r gets as far as a line, and otherwise gives it its result.
+func (m *contract) accepts(r *request, ctxDone bool) bool {
 	r.result, r.atFault = pending, -1
 	tooHeavy := slices.IndexFunc(r.keys, func(key string) bool { return m.limit[key] < max(1, r.weight) })
 	switch {
@@ -105,15 +126,21 @@ func (m *contract) ask(r *request, ctxDone bool) {
 		r.result = canceled
 	case m.refusing:
 		r.result = closed
-	default:
-		m.open = append(m.open, r)
-		for i, key := range r.keys {
-			if slices.Index(r.keys, key) == i {
-				m.join(r, key)
-			}
-		}
-		m.settle()
 	}
+	return r.result == pending
+}
+
+func (m *contract) ask(r *request, ctxDone bool) {
+	if !m.accepts(r, ctxDone) {
+		return
+	}
+	m.open = append(m.open, r)
+	for i, key := range r.keys {
+		if slices.Index(r.keys, key) == i {
+			m.join(r, key)
+		}
+	}
+	m.settle()
 }
 
 func (m *contract) join(r *request, key string) {
@@ -130,23 +157,53 @@ func (m *contract) join(r *request, key string) {
 
 	m.arrivals++
 	p := &place{request: r, key: key, arrival: m.arrivals, since: m.now}
+	r.places = append(r.places, p)
+	passed := len(where(k.waiters(), func(w *place) bool { return w.priority < r.priority }))
 	switch {
-	case len(k.waiters()) == 0 && k.fits(r):
-		k.line = append(k.line, p)
+	case passed == len(k.waiters()) && k.fits(r):
+		m.seen.note(passed > 0, "granted at once by priority")
+		k.line = slices.Insert(k.line, len(k.line)-passed, p)
 		m.grant(p)
 	case r.noWait:
 		m.rejected++
-		r.fail(busy, key)
+		m.refuse(p, busy)
 	case r.hasTimeout && r.timeout <= 0:
 		m.timedOut++
-		r.fail(timeout, key)
+		m.refuse(p, timeout)
 	case m.maxWaiters > 0 && len(k.waiters()) == m.maxWaiters:
+		m.seen.note(passed > 0, "full line refused a priority")
 		m.rejected++
-		r.fail(full, key)
+		m.refuse(p, full)
 	default:
-		k.line = append(k.line, p)
+		m.seen.note(0 < passed && passed < len(k.waiters()), "joined the middle of a line")
+		k.line = slices.Insert(k.line, len(k.line)-passed, p)
 		m.contended++
 	}
+}
+
+// refuse ends the wait of p, and so fails its request.
+func (m *contract) refuse(p *place, why result) {
+	m.endWait(p, why)
+	p.fail(why, p.key)
+}
+
+func (m *contract) endWait(p *place, why result) {
+	k := m.keys[p.key]
+	p.why, p.waited = why, m.now-p.since
+	p.otherHolders, p.otherWaiters = k.holders(), len(without(k.waiters(), p))
+}
+
+// refresh applies the limits of the keys that have waiters.
+func (m *contract) refresh() {
+	for key, k := range m.keys {
+		if waiters := len(k.waiters()); waiters > 0 && m.limit[key] > 0 {
+			m.seen.note(m.limit[key] < k.permits, "Refresh lowered a limit")
+			k.permits = m.limit[key]
+			m.promote(k)
+			m.seen.note(len(k.waiters()) < waiters, "Refresh woke a waiter")
+		}
+	}
+	m.settle()
 }
 
 func (r *request) fail(why result, key string) {
@@ -156,8 +213,8 @@ func (r *request) fail(why result, key string) {
 }
 
 func (m *contract) grant(p *place) {
-	m.waits = append(m.waits, m.now-p.since)
-	p.holds, p.since = true, m.now
+	p.holds, p.waited, p.since = true, m.now-p.since, m.now
+	m.waits = append(m.waits, p.waited)
 }
 
 func (m *contract) promote(k *keyState) {
@@ -193,40 +250,40 @@ func (m *contract) evict() {
 	}
 }
 
+// placesOf returns the places of r that are still in a line.
 func (m *contract) placesOf(r *request) []*place {
-	var places []*place
-	for i, key := range r.keys {
-		if k := m.keys[key]; k != nil && slices.Index(r.keys, key) == i {
-			places = append(places, slices.DeleteFunc(slices.Clone(k.line), func(p *place) bool { return p.request != r })...)
-		}
-	}
-	return places
+	return where(r.places, func(p *place) bool { return m.keys[p.key] != nil && slices.Contains(m.keys[p.key].line, p) })
 }
 
 // end gives up whatever r holds or awaits.
 func (m *contract) end(r *request) {
+	m.leave(r)
+	m.settle()
+}
+
+func (m *contract) leave(r *request) {
 	m.open = without(m.open, r)
 	for _, p := range m.placesOf(r) {
 		if p.holds {
 			m.holds = append(m.holds, m.now-p.since)
 		} else {
 			m.canceled++
+			m.endWait(p, canceled)
 		}
 		m.remove(p)
 	}
-	m.settle()
 }
+
+func (r *request) hasFailed() bool { return r.result != pending && r.result != ok }
 
 // settle ends the requests that have failed, and grants those that hold all their keys.
 func (m *contract) settle() {
-	for _, r := range m.open {
-		if r.result != pending && r.result != ok {
-			m.end(r)
-			return
-		}
+	m.endGroupsOfDeniedTasks()
+	for _, r := range where(m.open, (*request).hasFailed) {
+		m.leave(r)
 	}
 	for _, r := range m.open {
-		if !slices.ContainsFunc(m.placesOf(r), func(p *place) bool { return !p.holds }) {
+		if !slices.ContainsFunc(r.places, func(p *place) bool { return !p.holds }) {
 			r.result = ok
 		}
 	}
@@ -262,31 +319,43 @@ func (m *contract) nextDue(until time.Duration) *place {
 	return first
 }
 
-func (m *contract) sleep(d time.Duration) {
-	until := m.now + d
-	for next := m.nextDue(until); next != nil; next = m.nextDue(until) {
-		m.now = next.deadline()
-		for p := next; p != nil; p = m.nextDue(m.now) {
-			m.timedOut++
-			m.seen["timed out after a wait"]++
-			p.fail(timeout, p.key)
-			m.remove(p)
-		}
-		m.settle()
+// sleep moves the time on by d, or to the next deadline if that is sooner, and returns how far.
+func (m *contract) sleep(d time.Duration) time.Duration {
+	if next := m.nextDue(m.now + d); next != nil {
+		d = next.deadline() - m.now
 	}
-	m.now = until
+	m.now += d
+	for p := m.nextDue(m.now); p != nil; p = m.nextDue(m.now) {
+		m.timedOut++
+		m.seen["timed out after a wait"]++
+		m.refuse(p, timeout)
+		m.remove(p)
+	}
+	m.settle()
+	return d
 }
 
-func (m *contract) unlock(key string) *request {
-	if k := m.keys[key]; k != nil {
-		for _, p := range k.holders() {
-			if p.unlockable {
-				m.end(p.request)
-				return p.request
-			}
-		}
+// unlock ends and returns the oldest hold of key that is like the request, or any if that is nil.
+func (m *contract) unlock(key string, like *request) *request {
+	k := m.keys[key]
+	if k == nil {
+		return nil
 	}
-	return nil
+	holds := where(k.holders(), func(p *place) bool { return p.unlockable })
+	i := slices.IndexFunc(holds, func(p *place) bool {
+		return like == nil || !like.badOptions && p.mode == like.mode && p.weight == like.weight && (like.label == "" || like.label == p.label)
+	})
+	among := "among few"
+	if len(k.holders()) > 16 {
+		among = "among many"
+	}
+	m.seen.note(i < 0 && len(holds) > 0, "UnlockAs matched none "+among)
+	m.seen.note(i > 0, "UnlockAs passed a hold "+among)
+	if i < 0 {
+		return nil
+	}
+	m.end(holds[i].request)
+	return holds[i].request
 }
 
 func (m *contract) close() {
@@ -295,12 +364,16 @@ func (m *contract) close() {
 	for _, p := range m.allWaiters() {
 		m.rejected++
 		m.seen["waiter failed by Close"]++
-		p.fail(closed, p.key)
+		m.refuse(p, closed)
 		m.remove(p)
 	}
 	m.settle()
 }
 
+func where[T any](s []T, keep func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(s), func(v T) bool { return !keep(v) })
+}
+
 func without[T comparable](s []T, v T) []T {
-	return slices.DeleteFunc(slices.Clone(s), func(other T) bool { return other == v })
+	return where(s, func(other T) bool { return other != v })
 }

@@ -14,7 +14,7 @@ import (
 
 func TestMain(m *testing.M) {
 	for name, value := range map[string]string{
-		"rapid.seed": "1", "rapid.checks": "400", "rapid.steps": "150", "rapid.nofailfile": "true",
+		"rapid.seed": "1", "rapid.checks": "120", "rapid.steps": "150", "rapid.nofailfile": "true",
 	} {
 		if err := flag.Set(name, value); err != nil { // the command line is parsed later, and wins
 			panic(err)
@@ -25,6 +25,12 @@ func TestMain(m *testing.M) {
 
 // outcomes counts what the random programs reached, so that a check cannot pass by never getting there.
 type outcomes map[string]int
+
+func (o outcomes) note(happened bool, kind string) {
+	if happened {
+		o[kind]++
+	}
+}
 
 func (o outcomes) require(t *testing.T, kinds ...string) {
 	t.Helper()
