@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -32,8 +33,12 @@ const (
 // A world is one coordinator, and a count of who is inside each of its keys.
 type world struct {
 	c       *keylock.Coordinator[int]
+	cfg     keylock.Config[int]
 	permits atomic.Int32
 	inside  [soakKeys]atomic.Int64 // three counters in one word, so that they are read together
+
+	isClosed                 atomic.Bool   // by Close, rather than by Shutdown
+	grantsSeen, failuresSeen atomic.Uint64 // by Observe
 }
 
 const (
@@ -51,8 +56,43 @@ func newWorld(rng *rand.Rand) *world {
 		PermitsFor:  func(int) int { return int(w.permits.Load()) },
 	}
 	cfg.DetectDeadlocks = cfg.Shards == 1 && rng.IntN(2) == 0
-	w.c = keylock.Must(keylock.New(cfg))
+	if cfg.Explain = rng.IntN(2) == 0; rng.IntN(2) == 0 {
+		cfg.Observe = w.observe
+	}
+	w.c, w.cfg = keylock.Must(keylock.New(cfg)), cfg
 	return w
+}
+
+func (w *world) observe(_ context.Context, info keylock.WaitInfo[int]) {
+	if info.Err == nil {
+		w.grantsSeen.Add(1)
+	} else {
+		w.failuresSeen.Add(1)
+	}
+}
+
+// checkAtRest is for when every call has returned.
+func (w *world) checkAtRest(t *testing.T) {
+	s := w.c.Stats()
+	assert.Equal(t, []int{0, 0, 0}, []int{s.Keys, s.Holders, s.Waiters})
+	assert.Equal(t, s.Granted, s.HoldTime.Count)
+	if w.cfg.Observe == nil {
+		return
+	}
+	assert.Equal(t, s.Granted, w.grantsSeen.Load(), "grants observed")
+	// Observe also hears of a request that reached a closed owner, which Stats does not count.
+	assert.LessOrEqual(t, s.TimedOut+s.Canceled+s.Rejected, w.failuresSeen.Load(), "failures observed")
+}
+
+func (w *world) checkExplanation(t *testing.T, err error) {
+	e, explained := errors.AsType[*keylock.WaitError](err)
+	if errors.Is(err, keylock.ErrBusy) || errors.Is(err, keylock.ErrTimeout) || errors.Is(err, keylock.ErrQueueFull) {
+		assert.Equal(t, w.cfg.Explain, explained, "%v", err)
+	}
+	if explained && assert.NotEmpty(t, e.Holders, "%v", err) {
+		assert.ErrorContains(t, err, strconv.Quote(e.Holders[0].Label))
+		assert.NotEmpty(t, e.Holders[0].Label)
+	}
 }
 
 // work stands inside keys, checking who else is there.
@@ -71,23 +111,33 @@ func (w *world) work(t *testing.T, keys []int, share int64) {
 
 var errPanicked = errors.New("panicked")
 
-// call makes one random call.
-func (w *world) call(t *testing.T, rng *rand.Rand) (err error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	keys := []int{rng.IntN(1 + rng.IntN(soakKeys))}
+// drawTerms returns options that start with a mode, and what a holder in that mode adds to world.inside.
+func drawTerms(rng *rand.Rand) (opts []keylock.Option, share int64) {
 	mode := rng.IntN(4)
-	share := []int64{1, 2, oneShared, oneExclusive}[mode]
-	opts := []keylock.Option{[]keylock.Option{{}, keylock.Weight(2), keylock.Shared(), keylock.Exclusive()}[mode]}
-	soon := time.Duration(rng.IntN(2000)) * time.Microsecond
+	opts = []keylock.Option{[]keylock.Option{{}, keylock.Weight(2), keylock.Shared(), keylock.Exclusive()}[mode]}
 	switch rng.IntN(5) {
 	case 0:
 		opts = append(opts, keylock.NoWait())
 	case 1:
-		opts = append(opts, keylock.Timeout(soon))
-	case 2:
-		defer time.AfterFunc(soon, cancel).Stop()
+		opts = append(opts, keylock.Timeout(soon(rng)))
 	}
+	return opts, []int64{1, 2, oneShared, oneExclusive}[mode]
+}
+
+func soon(rng *rand.Rand) time.Duration { return time.Duration(rng.IntN(2000)) * time.Microsecond }
+
+func drawKey(rng *rand.Rand) int { return rng.IntN(1 + rng.IntN(soakKeys)) }
+
+// call makes one random call.
+func (w *world) call(t *testing.T, rng *rand.Rand) (err error) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	if rng.IntN(5) == 0 {
+		defer time.AfterFunc(soon(rng), cancel).Stop()
+	}
+	keys := []int{drawKey(rng)}
+	opts, share := drawTerms(rng)
+	ranked := append(slices.Clip(opts), keylock.Priority(rng.IntN(3)-1))
 	fn := func(context.Context) error { w.work(t, keys, share); return nil }
 	holding := func(hold keylock.Hold, err error) error {
 		if err == nil {
@@ -101,9 +151,9 @@ func (w *world) call(t *testing.T, rng *rand.Rand) (err error) {
 		return err
 	}
 
-	switch choice := rng.IntN(10); choice {
+	switch choice := rng.IntN(12); choice {
 	case 0:
-		return holding(w.c.Lock(ctx, keys[0], opts...))
+		return holding(w.c.Lock(ctx, keys[0], ranked...))
 	case 1:
 		return holding(w.c.TryLock(keys[0], opts[0]))
 	case 2, 3:
@@ -113,12 +163,14 @@ func (w *world) call(t *testing.T, rng *rand.Rand) (err error) {
 		}
 		return holding(w.c.LockAll(ctx, keys, opts...))
 	case 4:
-		ticket, err := w.c.Reserve(keys[0], opts...)
+		ticket, err := w.c.Reserve(keys[0], ranked...)
 		if err != nil {
 			return err
 		}
 		if rng.IntN(2) == 0 {
-			go ticket.Cancel()
+			var canceller sync.WaitGroup
+			canceller.Go(ticket.Cancel)
+			defer canceller.Wait()
 		}
 		if rng.IntN(2) == 0 {
 			return holding(ticket.Wait(ctx))
@@ -134,9 +186,63 @@ func (w *world) call(t *testing.T, rng *rand.Rand) (err error) {
 			}
 		}()
 		return w.c.Do(ctx, keys[0], func(context.Context) error { panic(errPanicked) }, opts...)
+	case 7:
+		return w.stream(ctx, t, rng)
+	case 8:
+		mine := append(ranked, keylock.Label(strconv.FormatUint(rng.Uint64(), 36)))
+		hold, err := w.c.Lock(ctx, keys[0], mine...)
+		if err == nil {
+			w.work(t, keys, share)
+		}
+		assert.Equal(t, err == nil, w.c.UnlockAs(keys[0], mine...))
+		hold.Release()
+		return err
 	default:
-		return w.c.Do(ctx, keys[0], fn, opts...)
+		return w.c.Do(ctx, keys[0], fn, ranked...)
 	}
+}
+
+var errTaskFailed = errors.New("a task failed")
+
+// stream gives a group a few tasks, and returns what Wait does.
+func (w *world) stream(ctx context.Context, t *testing.T, rng *rand.Rand) error {
+	g, err := w.c.Group(ctx, keylock.GroupConfig{Workers: 1 + rng.IntN(3), Backlog: 1 + rng.IntN(6)})
+	if err != nil {
+		return err
+	}
+	var accepted int64
+	var ran atomic.Int64
+	for range rng.IntN(12) {
+		keys, fails := slices.Compact([]int{drawKey(rng), drawKey(rng)}[:1+rng.IntN(2)]), rng.IntN(30) == 0
+		opts, share := drawTerms(rng)
+		fn := func(context.Context) error {
+			if w.work(t, keys, share); fails {
+				return errTaskFailed
+			}
+			ran.Add(1)
+			return nil
+		}
+		if len(keys) == 1 {
+			err = g.Go(keys[0], fn, opts...)
+		} else {
+			err = g.GoAll(keys, fn, opts...)
+		}
+		if w.checkExplanation(t, err); err == nil {
+			accepted++
+		}
+		if before := accepted; rng.IntN(4) == 0 {
+			_ = g.Checkpoint(func(context.Context) error { // Wait gives the same error
+				assert.GreaterOrEqual(t, ran.Load(), before)
+				return nil
+			})
+		}
+	}
+	if err = g.Wait(); err == nil {
+		assert.Equal(t, accepted, ran.Load())
+	} else if errors.Is(err, keylock.ErrClosed) {
+		assert.True(t, w.isClosed.Load(), "Shutdown failed a task that had been accepted")
+	}
+	return err
 }
 
 func (w *world) look(t *testing.T, rng *rand.Rand, key int) {
@@ -146,6 +252,7 @@ func (w *world) look(t *testing.T, rng *rand.Rand, key int) {
 	w.c.IsInUse(key)
 	if rng.IntN(50) == 0 {
 		w.permits.Store(1 + rng.Int32N(maxPermits))
+		w.c.Refresh()
 		assert.LessOrEqual(t, w.c.Count(), soakKeys)
 		assert.LessOrEqual(t, len(w.c.Snapshot(5).Busiest), 5)
 	}
@@ -153,7 +260,7 @@ func (w *world) look(t *testing.T, rng *rand.Rand, key int) {
 
 // retire ends w while calls may be running on it, and checks that all comes back.
 func (w *world) retire(t *testing.T, abruptly bool) {
-	if abruptly {
+	if w.isClosed.Store(abruptly); abruptly {
 		w.c.Close()
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
@@ -164,7 +271,7 @@ func (w *world) retire(t *testing.T, abruptly bool) {
 }
 
 var soakOutcomes = []error{
-	nil, errPanicked, context.Canceled,
+	nil, errPanicked, errTaskFailed, context.Canceled,
 	keylock.ErrBusy, keylock.ErrTimeout, keylock.ErrQueueFull, keylock.ErrClosed, keylock.ErrInvalid,
 }
 
@@ -175,7 +282,9 @@ func burst(t *testing.T, current *atomic.Pointer[world], n int, seed uint64, cou
 		wg.Go(func() {
 			rng := rand.New(rand.NewPCG(seed, uint64(g)))
 			for range 1 + rng.IntN(10) {
-				err := current.Load().call(t, rng)
+				w := current.Load()
+				err := w.call(t, rng)
+				w.checkExplanation(t, err)
 				if i := slices.IndexFunc(soakOutcomes, func(known error) bool { return errors.Is(err, known) }); i >= 0 {
 					counts[i].Add(1)
 				} else {
@@ -206,6 +315,7 @@ func TestSoak(t *testing.T) {
 	for !t.Failed() && (time.Since(began) < *soakFor || unseen()) {
 		require.Less(t, time.Since(began), *soakFor+patience, "some outcome never occurred")
 		var closer sync.WaitGroup
+		first := current.Load()
 		if rng.IntN(3) == 0 {
 			next, after, abruptly := newWorld(rng), time.Duration(rng.IntN(20_000))*time.Microsecond, rng.IntN(2) == 0
 			closer.Go(func() {
@@ -217,7 +327,8 @@ func TestSoak(t *testing.T) {
 		// Small bursts make owners stop and restart all the time.
 		burst(t, &current, []int{soakGoroutines, 100, 8, 2}[rng.IntN(4)], rng.Uint64(), counts)
 		closer.Wait()
-		time.Sleep(time.Duration(rng.IntN(2000)) * time.Microsecond)
+		first.checkAtRest(t)
+		time.Sleep(soon(rng))
 	}
 
 	goleak.VerifyNone(t) // the last world was never closed
