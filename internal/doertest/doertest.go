@@ -3,6 +3,7 @@ package doertest
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"time"
 
@@ -68,6 +69,14 @@ func Takers(l Locker) map[string]Taker {
 func doerTakers(d keylock.Doer[string]) map[string]Taker {
 	return map[string]Taker{
 		"Do": d.Do,
+		"DoValue": func(ctx context.Context, key string, fn func(context.Context) error, opts ...keylock.Option) error {
+			var valued func(context.Context) (struct{}, error)
+			if fn != nil {
+				valued = func(ctx context.Context) (struct{}, error) { return struct{}{}, fn(ctx) }
+			}
+			_, err := keylock.DoValue(ctx, d, key, valued, opts...)
+			return err
+		},
 		"DoAll": func(ctx context.Context, key string, fn func(context.Context) error, opts ...keylock.Option) error {
 			return d.DoAll(ctx, []string{key, "another key"}, fn, opts...)
 		},
@@ -77,6 +86,16 @@ func doerTakers(d keylock.Doer[string]) map[string]Taker {
 type subject struct {
 	Subject
 	t *testing.T
+}
+
+// having returns the subject as a T, or skips the test.
+func having[T any](s subject, what string) T {
+	s.t.Helper()
+	it, ok := s.Subject.(T)
+	if !ok {
+		s.t.Skipf("%T is not %s", s.Subject, what)
+	}
+	return it
 }
 
 // awaitCounts polls, which works on a fake clock and across a network alike.
@@ -131,4 +150,17 @@ func (k *task) finish() {
 	<-k.entered
 	close(k.leave)
 	require.NoError(k.t, <-k.result)
+}
+
+// finishInTurn checks that the tasks, which are all that the subject has, run alone and in this order.
+func (s subject) finishInTurn(tasks ...*task) {
+	s.t.Helper()
+	for i, k := range tasks {
+		s.awaitCounts(1, len(tasks)-1-i)
+		for !k.isInside() {
+			require.False(s.t, slices.ContainsFunc(tasks[i+1:], (*task).isInside), "task %d was passed", i)
+			time.Sleep(time.Millisecond)
+		}
+		k.finish()
+	}
 }

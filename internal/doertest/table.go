@@ -27,6 +27,12 @@ var table = map[string]func(*testing.T, subject){
 	"BadInputNamesTheCause":            badInputNamesTheCause,
 	"SeveralKeysAreAllOrNothing":       severalKeysAreAllOrNothing,
 	"SeveralKeysInAnyOrder":            severalKeysInAnyOrder,
+	"DoValueReturnsWhatFnDid":          doValueReturnsWhatFnDid,
+	"PriorityReordersALine":            priorityReordersALine,
+	"SeveralKeysRefusePriority":        severalKeysRefusePriority,
+	"PriorityZeroIsNone":               priorityZeroIsNone,
+	"RefreshKeepsAFixedLimit":          refreshKeepsAFixedLimit,
+	"UnlockAsFreesOnlyItsLike":         unlockAsFreesOnlyItsLike,
 }
 
 func nothing(context.Context) error { return nil }
@@ -46,18 +52,12 @@ func callbackGetsContextAndKeepsError(t *testing.T, s subject) {
 	}
 }
 
-func servesInArrivalOrder(t *testing.T, s subject) {
+func servesInArrivalOrder(_ *testing.T, s subject) {
 	var tasks []*task
 	for range 10 {
 		tasks = append(tasks, s.start("k"))
 	}
-	for i, k := range tasks {
-		s.awaitCounts(1, len(tasks)-1-i)
-		for _, later := range tasks[i+1:] {
-			require.False(t, later.isInside())
-		}
-		k.finish()
-	}
+	s.finishInTurn(tasks...)
 }
 
 func keysAreIndependent(t *testing.T, s subject) {
