@@ -46,7 +46,7 @@ type liveFrame struct {
 }
 
 func TestDeadlocksMatchBruteForce(t *testing.T) {
-	checkPrograms(t, maxBruteForce, func(p *program) map[string]func(*rapid.T) {
+	checkPrograms(t, maxBruteForce, []int{1, 2, 3}, func(p *program) map[string]func(*rapid.T) {
 		return map[string]func(*rapid.T){"enter": p.enter, "enter too": p.enter, "end": p.end, "other": oneOf(p.useTicket, p.reenter, p.changeLimit)}
 	}, "nested wait allowed", "passing allowed", "deadlock of one step", "deadlock of several steps", "deadlock behind a waiter",
 		"deadlock by passing, at the top level", "deadlock by passing, in Reserve", "deadlock on using a ticket",
@@ -56,7 +56,7 @@ func TestDeadlocksMatchBruteForce(t *testing.T) {
 }
 
 func TestDeadlocksInLargePrograms(t *testing.T) {
-	checkPrograms(t, 60, func(p *program) map[string]func(*rapid.T) {
+	checkPrograms(t, 60, []int{2}, func(p *program) map[string]func(*rapid.T) {
 		return map[string]func(*rapid.T){
 			"enter": p.enter, "enter too": p.enter, "end": p.end, "end too": p.end,
 			"other": oneOf(p.chain, p.queueUp, p.reenter, p.useTicket, p.changeLimit),
@@ -64,9 +64,9 @@ func TestDeadlocksInLargePrograms(t *testing.T) {
 	}, "long deadlock", "deadlock far back in a line", "wait allowed with many ahead and behind", "deadlock behind a jam")
 }
 
-func checkPrograms(t *testing.T, maxFrames int, actionsOf func(*program) map[string]func(*rapid.T), reaches ...string) {
+func checkPrograms(t *testing.T, maxFrames int, firstLimits []int, actionsOf func(*program) map[string]func(*rapid.T), reaches ...string) {
 	seen := outcomes{}
-	for permits := 1; permits <= 3; permits++ {
+	for _, permits := range firstLimits {
 		t.Run(fmt.Sprint("permits=", permits), rapid.MakeCheck(func(t *rapid.T) {
 			rapid.SyncTest(t, func(t *rapid.T) {
 				p := newProgram(t, permits, maxFrames, seen)

@@ -230,7 +230,7 @@ func (d *driver) drawRequest(t *rapid.T, method string) (*request, []string, []k
 	if oneIn(t, 8, "no wait") {
 		r.noWait, opts = true, append(opts, keylock.NoWait())
 	}
-	if !r.noWait && !isTask && rapid.Bool().Draw(t, "timed") || oneIn(t, 10, "timed anyway") {
+	if !r.noWait && rapid.Bool().Draw(t, "timed") || oneIn(t, 20, "timed anyway") {
 		r.hasTimeout, r.timeout = true, pick[time.Duration](t, "timeout", 2, 1, 5, 0, -1, 3)*time.Second
 		if (n > 1 || isTask) && r.timeout > 0 {
 			// Two of these that fail at one instant would race to give their keys back.

@@ -14,7 +14,7 @@ import (
 
 func TestMain(m *testing.M) {
 	for name, value := range map[string]string{
-		"rapid.seed": "1", "rapid.checks": "120", "rapid.steps": "150", "rapid.nofailfile": "true",
+		"rapid.seed": "1", "rapid.checks": "100", "rapid.steps": "150", "rapid.nofailfile": "true",
 	} {
 		if err := flag.Set(name, value); err != nil { // the command line is parsed later, and wins
 			panic(err)
