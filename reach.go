@@ -13,8 +13,8 @@ func (s *shard[K]) suspectLines(j *job[K]) []*entry[K] {
 		return nil
 	}
 	// A lowered limit can leave waiters stuck with no request to blame. While any of that
-	// time remain, a nested request may be stuck behind them without a cycle of its own.
-	mayBeJammed := j.parent != nil && s.waiters.first().id <= s.loweredAt
+	// time remain, a request may be stuck behind them without a cycle of its own.
+	mayBeJammed := s.waiters.first().id <= s.loweredAt
 	for budget := firstBudget; ; budget *= 2 {
 		if !mayBeJammed && j.isOnNoCycle(budget) {
 			return nil
