@@ -16,12 +16,15 @@ function set(node, attributes) {
   return node;
 }
 
-// inUse reports whether the reader has the focus or a selection in node.
-function inUse(node) {
-  const selection = getSelection();
-  return node.contains(document.activeElement) ||
-    (!selection.isCollapsed && (node.contains(selection.anchorNode) || node.contains(selection.focusNode)));
+let used = []; // where the reader has the focus, and the ends of their selection
+
+// noteUse comes before a round of patches, since asking for the selection amid them lays the page out each time.
+function noteUse() {
+  const { isCollapsed, anchorNode, focusNode } = getSelection();
+  used = isCollapsed ? [document.activeElement] : [document.activeElement, anchorNode, focusNode];
 }
+
+const inUse = (node) => used.some((part) => node.contains(part));
 
 // A node is known by its data-id, or else by its tag and first class, and then by its turn among the like.
 function byName(nodes) {

@@ -20,6 +20,7 @@ function condition() {
 }
 
 function draw() {
+  noteUse();
   const [tone, state, ...problem] = condition();
   patch($("status"), paused ? "Paused" : state);
   patch($("time"), report?.taken && `data of ${clock(report.taken)}`);
