@@ -47,7 +47,8 @@ function lookupButton(typed) {
 
 // A key that nobody holds is called free only while the data is fresh.
 function freeCard(k, report, fresh) {
-  let verdict = fresh ? ["free", "Free", "Nobody holds it or waits for it."] : ["unknown", "Not known now", `It was free at ${clock(report.taken)}.`];
+  const time = clock(report.taken);
+  let verdict = fresh ? ["free", "Free", `Nobody held it or waited for it at ${time}.`] : ["unknown", "Not known now", `It was free at ${time}.`];
   if (!k.permits) verdict = ["unknown", "Cannot be held", "It is not a valid key, or has no permits."];
   else if (CUT.test(decode(report.asked))) verdict = ["unknown", "Not the whole key", "This text was cut for display. Look up the key in full."];
   const [tone, heading, text] = verdict;

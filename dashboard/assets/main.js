@@ -33,6 +33,7 @@ function draw() {
   $("problem").hidden = !problem.length;
   $("json").href = queryWith(askedKey(), "json");
   document.body.classList.toggle("stale", problem.length > 0);
+  document.body.classList.toggle("unheard", failure !== null); // the totals stay current while only etcd is silent
   document.documentElement.style.scrollPaddingTop = `${$("top").offsetHeight + 8}px`;
   if (!report) return;
   drawLookup(report, tone === "live" && !paused);

@@ -9,6 +9,7 @@ import (
 
 	"github.com/keylock/keylock"
 	"github.com/keylock/keylock/dashboard"
+	"github.com/keylock/keylock/striped"
 )
 
 func TestAQuietOldHoldIsOnTheFirstScreen(t *testing.T) {
@@ -45,4 +46,13 @@ func TestAPriorityShowsUnlessItIsZero(t *testing.T) {
 	p.shows("#keys", `sweep priority -1 1 permit .* 1\. urgent priority 5 1 permit .* 2\. usual 1 permit`)
 	p.shows("#oldest", "sweep priority -1")
 	p.shoot("priority")
+}
+
+func TestStripesAreShownByNumber(t *testing.T) {
+	locks := keylock.Must(striped.New(striped.Config[string]{Stripes: 1}))
+	defer keylock.Must(locks.TryLock("k", keylock.Label("backup"))).Release()
+	p := show(t, dashboard.Handler(locks, dashboard.Config[uint64]{}))
+	p.shows("#keys", "^0 .* backup")
+	p.shows("#oldest", " 0 backup$")
+	assert.NotContains(t, p.text("main"), "Look up")
 }
