@@ -25,14 +25,19 @@ const (
 func TestKilledConsumerLosesNothingAndKeepsOrder(t *testing.T) {
 	const total, stuck = 1500, 300
 	r, random := newRig(t), rand.New(rand.NewPCG(1, 2))
-	for range total {
-		r.publish(strconv.Itoa(random.IntN(20)))
+	publishUpTo := func(n int) {
+		for len(r.subjects) < n {
+			r.publish(strconv.Itoa(random.IntN(20)))
+		}
 	}
 
-	// One message never finishes, and other keys run far past it.
+	// One message never finishes, and other keys run far past it. The window keeps room,
+	// so that the server could send the next process new messages ahead of that one.
+	publishUpTo(stuck + window*3/4)
 	r.runAndKill(stuck, stuck+window/2, func() { r.await(stuck-1, acknowledged) })
 	require.Zero(t, r.effects[stuck])
-	// Wherever it happens to be.
+	publishUpTo(total)
+	// The second is killed wherever it happens to be.
 	r.runAndKill(0, total/2, func() {})
 	r.runAndKill(0, total, func() { r.await(total, acknowledged) })
 
