@@ -80,6 +80,7 @@ func (d *driver) giveBy(methods ...string) func(*rapid.T) {
 	return func(t *rapid.T) {
 		g, method := d.chooseGroup(t), pick(t, "call", methods...)
 		if g.outside != nil { // two would race for room
+			d.raiseLimitOf(g.outside)
 			return
 		}
 		k := &liveTask{task: &task{group: g.group, isCheckpoint: method == "Checkpoint"}, leave: make(chan result)}
@@ -98,6 +99,14 @@ func (d *driver) giveBy(methods ...string) func(*rapid.T) {
 		d.watch(k.request, g.name).task = k.task
 		d.tasks = append(d.tasks, k)
 		go func() { k.err, k.returned = give(), true }()
+	}
+}
+
+// raiseLimitOf changes a limit that a task which waits for room has already asked for.
+func (d *driver) raiseLimitOf(k *task) {
+	if d.cfg.PermitsFor != nil && len(k.keys) > 0 && d.m.limit[k.keys[0]] < 4 {
+		d.m.seen["limit raised during a wait for room"]++
+		d.m.limit[k.keys[0]]++
 	}
 }
 

@@ -46,6 +46,7 @@ var profiles = []profile{
 		"given after Wait", "waited for room", "got room", "group ended a wait for room", "task has keys and no worker",
 		"worker chose among tasks", "task started during Shutdown", "task dropped from a line", "task dropped with its keys",
 		"checkpoint ran", "checkpoint ran after the end", "checkpoint dropped", "observed a dropped task", "Shutdown drained",
+		"limit raised during a wait for room",
 	}},
 }
 
