@@ -25,8 +25,13 @@ func doValueReturnsWhatFnDid(t *testing.T, s subject) {
 	}
 }
 
-func priorityReordersALine(t *testing.T, s subject) {
-	having[Locker](s, "in process")
+func priorityReordersALineOrIsRefused(t *testing.T, s subject) {
+	if _, inProcess := s.Subject.(Locker); !inProcess {
+		for _, take := range doerTakers(s) {
+			requireNoPriority(t, func(opt keylock.Option) error { return take(t.Context(), "k", mustNotRun, opt) })
+		}
+		return
+	}
 	reader := s.start("k", keylock.Shared(), keylock.Priority(-5))
 	low, plain := s.start("k", keylock.Priority(-1)), s.start("k")
 	high, alsoHigh := s.start("k", keylock.Priority(2)), s.start("k", keylock.Priority(2))
@@ -39,15 +44,19 @@ func priorityReordersALine(t *testing.T, s subject) {
 }
 
 func severalKeysRefusePriority(t *testing.T, s subject) {
-	having[Locker](s, "in process")
 	for _, keys := range [][]string{{"a", "b"}, {"a"}, nil} {
-		for _, n := range []int{1, -1} {
-			err := s.DoAll(t.Context(), keys, mustNotRun, keylock.Priority(n))
-			require.ErrorIs(t, err, keylock.ErrInvalid)
-			require.ErrorContains(t, err, "Priority")
-		}
+		requireNoPriority(t, func(opt keylock.Option) error { return s.DoAll(t.Context(), keys, mustNotRun, opt) })
 	}
 	assert.Zero(t, s.Stats().Granted)
+}
+
+func requireNoPriority(t *testing.T, call func(keylock.Option) error) {
+	t.Helper()
+	for _, n := range []int{1, -1} {
+		err := call(keylock.Priority(n))
+		require.ErrorIs(t, err, keylock.ErrInvalid)
+		require.ErrorContains(t, err, "Priority")
+	}
 }
 
 func priorityZeroIsNone(t *testing.T, s subject) {

@@ -28,7 +28,7 @@ var table = map[string]func(*testing.T, subject){
 	"SeveralKeysAreAllOrNothing":       severalKeysAreAllOrNothing,
 	"SeveralKeysInAnyOrder":            severalKeysInAnyOrder,
 	"DoValueReturnsWhatFnDid":          doValueReturnsWhatFnDid,
-	"PriorityReordersALine":            priorityReordersALine,
+	"PriorityReordersALineOrIsRefused": priorityReordersALineOrIsRefused,
 	"SeveralKeysRefusePriority":        severalKeysRefusePriority,
 	"PriorityZeroIsNone":               priorityZeroIsNone,
 	"RefreshKeepsAFixedLimit":          refreshKeepsAFixedLimit,

@@ -56,11 +56,23 @@ func (m *contract) give(t *task) {
 }
 
 func (m *contract) letIn(t *task) {
-	if !t.isCheckpoint {
-		if m.ask(t.request, false); t.hasFailed() {
-			t.answer = t.request
-			return
+	switch {
+	case len(t.keys) == 0: // no owner has a say
+		if !t.isCheckpoint {
+			t.result = ok
 		}
+	case m.refusing: // since it began to wait for room, so it is the owners that refuse it
+		m.seen["got room too late"]++
+		for _, key := range slices.Compact(slices.Sorted(slices.Values(t.keys))) {
+			t.places = append(t.places, &place{request: t.request, key: key, why: closed})
+		}
+		t.result = closed
+	default:
+		m.ask(t.request, false)
+	}
+	if t.hasFailed() {
+		t.answer = t.request
+		return
 	}
 	t.answer, t.group.unfinished = &request{result: ok}, append(t.group.unfinished, t)
 }

@@ -52,7 +52,7 @@ func TestDeadlocksMatchBruteForce(t *testing.T) {
 		"deadlock by passing, at the top level", "deadlock by passing, in Reserve", "deadlock on using a ticket",
 		"deadlock of Do", "deadlock of DoValue", "deadlock of DoAll", "deadlock of Lock", "deadlock of Go",
 		"deadlock from a callback that has returned", "jammed by a lowered limit", "deadlock behind a jam",
-		"jam cleared by a raised limit", "ended by UnlockAs")
+		"deadlock behind a jam, at the top level", "jam cleared by a raised limit", "ended by UnlockAs")
 }
 
 func TestDeadlocksInLargePrograms(t *testing.T) {
@@ -333,14 +333,11 @@ func (p *program) judge(t *rapid.T, f *liveFrame) {
 		return
 	}
 
+	same(t, "deadlock", true, refused)
 	others := p.now()
 	others.frames, others.done[f.request] = without(others.frames, f.frame), true
 	jammed := len(others.stuck()) > 0
-	if jammed && !refused && f.parent == nil {
-		seen["top-level request joined a jam"]++
-		return
-	}
-	same(t, "deadlock", true, refused)
+	seen.note(jammed && f.parent == nil, "deadlock behind a jam, at the top level")
 	if seen.note(jammed, "deadlock behind a jam"); !jammed {
 		p.judgeReport(t, f)
 	}
