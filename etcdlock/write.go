@@ -38,7 +38,6 @@ func (o *owner) Write(b *rules.Batch) {
 // commit is a helper.
 func (o *owner) commit(b *rules.Batch) {
 	var guard []clientv3.Cmp
-	var otherwise []clientv3.Op
 	ops, size := o.deleteOps(b.Deletes, len(b.Puts)+2), 0
 	if b.Lease != nil {
 		onLease := clientv3.WithLease(clientv3.LeaseID(b.Lease.ID))
@@ -50,27 +49,40 @@ func (o *owner) commit(b *rules.Batch) {
 		census := clientv3.OpGet(o.prefix.Counters(), clientv3.WithPrefix(), clientv3.WithKeysOnly())
 		guard = append(guard, clientv3.Compare(clientv3.Version(counter), "=", b.After))
 		ops = append(ops, clientv3.OpPut(counter, strconv.FormatUint(b.Puts[len(b.Puts)-1].Seq, 10), onLease), census)
-		otherwise = append(otherwise, clientv3.OpGet(counter), census)
 	}
 	answer, err := attempt(o.ctx, &o.link, b.Patience, time.Duration(size)*timePerByte, func(ctx context.Context) (*clientv3.TxnResponse, error) {
-		return o.client.Txn(ctx).If(guard...).Then(ops...).Else(otherwise...).Commit()
+		return o.client.Txn(ctx).If(guard...).Then(ops...).Commit()
 	})
-	if f := o.failure(err, "write records"); f != nil {
+	switch f := o.failure(err, "write records"); {
+	case f != nil:
+		o.post(func() { o.rules.WriteFailed(f) })
+	case !answer.Succeeded:
+		o.readWinner(b)
+	default:
+		var census view.Census
+		if b.Lease != nil {
+			census = o.census(answer.Header.Revision, answer.Responses[len(ops)-1].GetResponseRange().Kvs, view.Uncounted)
+		}
+		o.post(func() { o.view.Written(true, rules.Counter{}, census) })
+	}
+}
+
+// readWinner finds out what moved the counter, if b did not. That is too rare to send an Else with every batch.
+func (o *owner) readWinner(b *rules.Batch) {
+	got, f := o.get(o.ctx, b.Patience, o.prefix.Counters(), clientv3.WithPrefix())
+	if f != nil {
 		o.post(func() { o.rules.WriteFailed(f) })
 		return
 	}
 	var found rules.Counter
-	var census view.Census
-	if b.Lease != nil {
-		census = o.census(answer.Header.Revision, answer.Responses[len(answer.Responses)-1].GetResponseRange().Kvs, view.Uncounted)
-	}
-	if !answer.Succeeded {
-		for _, counter := range answer.Responses[0].GetResponseRange().Kvs {
-			found.Batches = counter.Version
-			found.LastSeq, _ = strconv.ParseUint(string(counter.Value), 10, 64) // if it is not ours, it stored nothing
+	for _, kv := range got.Kvs {
+		if string(kv.Key) == o.prefix.Counter(b.Lease.ID) {
+			found.Batches = kv.Version
+			found.LastSeq, _ = strconv.ParseUint(string(kv.Value), 10, 64) // if it is not ours, it stored nothing
 		}
 	}
-	o.post(func() { o.view.Written(answer.Succeeded, found, census) })
+	census := o.census(got.Header.Revision, got.Kvs, view.Uncounted)
+	o.post(func() { o.view.Written(false, found, census) })
 }
 
 // deleteOps deletes each run of consecutive records with one operation, which costs etcd less.
