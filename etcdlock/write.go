@@ -22,10 +22,11 @@ func (o *owner) Write(b *rules.Batch) {
 		outbox := make(chan *rules.Batch, 1)
 		o.outbox = outbox
 		o.helpers.Go(func() {
+			readCounters := clientv3.OpGet(o.prefix.Counters(), clientv3.WithPrefix(), clientv3.WithKeysOnly())
 			for {
 				select {
 				case b := <-outbox:
-					o.commit(b)
+					o.commit(b, readCounters)
 				case <-o.ctx.Done():
 					return
 				}
@@ -36,19 +37,18 @@ func (o *owner) Write(b *rules.Batch) {
 }
 
 // commit is a helper.
-func (o *owner) commit(b *rules.Batch) {
+func (o *owner) commit(b *rules.Batch, readCounters clientv3.Op) {
 	var guard []clientv3.Cmp
 	ops, size := o.deleteOps(b.Deletes, len(b.Puts)+2), 0
 	if b.Lease != nil {
 		onLease := clientv3.WithLease(clientv3.LeaseID(b.Lease.ID))
 		for i, r := range b.Puts {
-			value := view.Encode(b.Puts, i, o.cfg.Name)
-			ops, size = append(ops, clientv3.OpPut(o.prefix.Record(rules.ID{Lease: b.Lease.ID, Seq: r.Seq}), string(value), onLease)), size+len(value)
+			path, value := o.prefix.Record(rules.ID{Lease: b.Lease.ID, Seq: r.Seq}), view.Encode(b.Puts, i, o.cfg.Name)
+			ops, size = append(ops, clientv3.OpPut(path, string(value), onLease)), size+len(value)
 		}
 		counter := o.prefix.Counter(b.Lease.ID)
-		census := clientv3.OpGet(o.prefix.Counters(), clientv3.WithPrefix(), clientv3.WithKeysOnly())
 		guard = append(guard, clientv3.Compare(clientv3.Version(counter), "=", b.After))
-		ops = append(ops, clientv3.OpPut(counter, strconv.FormatUint(b.Puts[len(b.Puts)-1].Seq, 10), onLease), census)
+		ops = append(ops, clientv3.OpPut(counter, strconv.FormatUint(b.Puts[len(b.Puts)-1].Seq, 10), onLease), readCounters)
 	}
 	answer, err := attempt(o.ctx, &o.link, b.Patience, time.Duration(size)*timePerByte, func(ctx context.Context) (*clientv3.TxnResponse, error) {
 		return o.client.Txn(ctx).If(guard...).Then(ops...).Commit()

@@ -33,11 +33,16 @@ func (p Prefix) Counters() string { return string(p) + "/#/c/" }
 
 // Record is the etcd key of a record.
 func (p Prefix) Record(id rules.ID) string {
-	return fmt.Sprintf("%s/#/q/%016x/%016x", string(p), id.Lease, id.Seq)
+	return string(p) + "/#/q/" + hex(uint64(id.Lease)) + "/" + hex(id.Seq)
 }
 
 // Counter is the etcd key of a lease's counter.
-func (p Prefix) Counter(lease int64) string { return fmt.Sprintf("%s/#/c/%016x", string(p), lease) }
+func (p Prefix) Counter(lease int64) string { return string(p) + "/#/c/" + hex(uint64(lease)) }
+
+func hex(n uint64) string {
+	digits := strconv.FormatUint(n, 16)
+	return "0000000000000000"[len(digits):] + digits
+}
 
 // LeaseOf is the reverse of Counter.
 func (p Prefix) LeaseOf(counter string) (lease int64, ok bool) {
