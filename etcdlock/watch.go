@@ -57,7 +57,9 @@ func (o *owner) watch(ctx context.Context, session int, from int64, chosen *atom
 	// that is cut off would stay silent.
 	stream, cancel := context.WithCancel(clientv3.WithRequireLeader(metadata.AppendToOutgoingContext(context.Background(), "keylock-watch", rand.Text())))
 	defer cancel()
-	watch := o.client.Watch(stream, o.prefix.Records(), clientv3.WithPrefix(), clientv3.WithRev(from), clientv3.WithCreatedNotify(), clientv3.WithFragment())
+	// A response too large for the client costs a reload. Asking for fragments would cost
+	// etcd quadratic time on the one response of a revoke with many records.
+	watch := o.client.Watch(stream, o.prefix.Records(), clientv3.WithPrefix(), clientv3.WithRev(from), clientv3.WithCreatedNotify())
 	response, open := <-watch
 	if chosen.Swap(true) {
 		return

@@ -61,7 +61,7 @@ func (o *owner) commit(b *rules.Batch, readCounters clientv3.Op) {
 	default:
 		var census view.Census
 		if b.Lease != nil {
-			census = o.census(answer.Header.Revision, answer.Responses[len(ops)-1].GetResponseRange().Kvs, view.Uncounted)
+			census = o.census(answer.Header.Revision, answer.Responses[len(answer.Responses)-1].GetResponseRange().Kvs, view.Uncounted)
 		}
 		o.post(func() { o.view.Written(true, rules.Counter{}, census) })
 	}
