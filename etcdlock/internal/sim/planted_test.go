@@ -35,7 +35,7 @@ var bugs = []struct{ name, file, old, new string }{
 	{"the margin is on the wrong side", "rules/keeper.go", "ttl - k.timing.Margin", "ttl + k.timing.Margin"},
 	{"a lease counts from the reply", "rules/lease.go", "k.Renewed(sent, ttl)", "k.Renewed(m.now, ttl)"},
 	{"a lost lease is revoked under its holders", "rules/lease.go", "l != m.lease && l.holders == 0 && ", "l != m.lease && "},
-	{"Close revokes under its holders", "rules/lease.go", " && m.lease.holders == 0", ""},
+	{"Close does not wait for holders", "rules/lease.go", " && m.lease.holders == 0", ""},
 	{"a batch that lost is taken as stored", "rules/batch.go", "e.Value.(*Request).Seq <= found.LastSeq", "e.Value.(*Request).Seq < found.LastSeq"},
 	{"deletes are dropped with a batch that lost", "rules/batch.go", "if applied {\n\t\tm.deletes", "if true {\n\t\tm.deletes"},
 	{"a batch never shrinks", "rules/batch.go", "m.maxOps = max(2, ops*2/3)", ""},

@@ -18,11 +18,11 @@ import (
 // carries out their effects.
 type process struct {
 	*world
-	name     string
-	rules    *rules.Machine
-	view     *view.View
-	released bool // it writes records as the first release does
-	closing  bool
+	name             string
+	rules            *rules.Machine
+	view             *view.View
+	released         bool // it writes records as the first release does
+	closing, hurried bool
 
 	mailbox []func()
 	armedAt time.Time
@@ -41,7 +41,7 @@ func (w *world) start() {
 
 func (p *process) close(hurry bool) {
 	p.logf("%s closes; hurry: %v", p.name, hurry)
-	p.closing = true
+	p.closing, p.hurried = true, hurry
 	if p.post(p.rules.Close); hurry {
 		p.post(p.rules.Hurry)
 	}

@@ -192,7 +192,7 @@ func (w *watch) deliver() {
 	for w.next = max(w.next, s.compacted); w.next <= s.revision(); w.next++ {
 		r, skipAll := s.history[w.next], p.strikes(skips, 60)
 		for _, e := range r.changes {
-			if skipAll || !r.whole && p.strikes(skips, 100) {
+			if skipAll || !r.whole && p.strikes(skips, 30) {
 				p.logf("%s's watch skips %s at r%d", p.name, short(e.Path), w.next)
 			} else if e.Value == nil {
 				changes = append(changes, view.Change{Path: e.Path, Revision: w.next})
