@@ -3,6 +3,7 @@ package keylock
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 )
 
 const handOverSize = 64
@@ -12,26 +13,41 @@ const handOverSize = 64
 type crew[K comparable] struct {
 	group    *Group[K]
 	handOver chan *task[K] // nil tells a worker to return
-	workFunc func()        // kept, so that starting a worker allocates nothing
+	// Workers sleep on the bell, not on handOver, and one is woken at a time: it wakes the
+	// next if more is left. So one worker can run many short tasks with no goroutine switch.
+	bell     chan struct{}
+	rung     atomic.Bool // a worker is waking up
+	workFunc func()      // kept, so that starting a worker allocates nothing
 	gone     sync.WaitGroup
 
 	size, busy int // the dispatcher's
 }
 
 func newCrew[K comparable](g *Group[K]) *crew[K] {
-	c := &crew[K]{group: g, handOver: make(chan *task[K], handOverSize)}
+	c := &crew[K]{group: g, handOver: make(chan *task[K], handOverSize), bell: make(chan struct{}, 1)}
 	c.workFunc = c.work
 	return c
 }
 
-// start hands t to a worker that has nothing else to do.
+// start hands t over, having seen to it that some worker has nothing else to do.
 func (c *crew[K]) start(t *task[K]) {
 	if c.busy++; c.busy > c.size {
 		c.size++
 		c.gone.Add(1)
 		go c.workFunc()
 	}
+	c.hand(t)
+}
+
+func (c *crew[K]) hand(t *task[K]) {
 	c.handOver <- t
+	c.ring()
+}
+
+func (c *crew[K]) ring() {
+	if !c.rung.Load() && !c.rung.Swap(true) {
+		c.bell <- struct{}{}
+	}
 }
 
 func (c *crew[K]) finished(t *task[K]) {
@@ -43,14 +59,26 @@ func (c *crew[K]) finished(t *task[K]) {
 // shrinkTo dismisses the workers that n tasks could not keep busy.
 func (c *crew[K]) shrinkTo(n int) {
 	for ; c.size > n; c.size-- {
-		c.handOver <- nil
+		c.hand(nil)
 	}
 }
 
 func (c *crew[K]) work() {
 	defer c.gone.Done()
-	for t := <-c.handOver; t != nil; t = <-c.handOver {
-		c.do(t)
+	for {
+		select {
+		case t := <-c.handOver:
+			if len(c.handOver) > 0 {
+				c.ring()
+			}
+			if t == nil {
+				return
+			}
+			c.do(t)
+		default:
+			<-c.bell
+			c.rung.Store(false)
+		}
 	}
 }
 
