@@ -35,7 +35,7 @@ func (t *trail[K]) cycle() *cycle[K] {
 }
 
 // cycleFrom follows stuck waiters from start, by the shortest way, to a hold that
-// start's own job keeps. Failing that, it ends at a hold kept by a waiter that start
+// start's own job keeps. Failing that, it ends at a hold kept by a waiter that this job
 // has passed. If a lowered limit has jammed a line there is neither, and it names
 // only what start waits for.
 func (f *forecast[K]) cycleFrom(start *ticket[K]) *cycle[K] {
@@ -50,6 +50,10 @@ func (f *forecast[K]) cycleFrom(start *ticket[K]) *cycle[K] {
 	type way struct {
 		waiter *ticket[K]
 		trail  *trail[K]
+	}
+	joined := map[*entry[K]]bool{}
+	for _, own := range start.job().tickets {
+		joined[own.ticket.entry] = true
 	}
 	var nearest, passed *trail[K]
 	seen := map[*entry[K]]bool{start.entry: true}
@@ -69,7 +73,7 @@ func (f *forecast[K]) cycleFrom(start *ticket[K]) *cycle[K] {
 			}
 			nearest = cmp.Or(nearest, here)
 			for _, next := range stuck[holder.job()] {
-				if next.entry == start.entry && next.Priority < start.Priority {
+				if joined[next.entry] && next.Priority < start.Priority {
 					passed = cmp.Or(passed, here)
 				}
 				if !seen[next.entry] {
