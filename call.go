@@ -35,7 +35,7 @@ type call[K comparable] struct {
 func (c *Coordinator[K]) join(ctx context.Context, keys []K, opts []Option, by method) (_ *call[K], err error) {
 	c.start()
 	k := c.newCall()
-	if k.tickets, err = c.prepare(ctx, k.tickets, keys, opts, by); err != nil {
+	if k.tickets, err = c.prepare(ctx, k.tickets, nil, keys, opts, by); err != nil {
 		recycle(k.tickets...)
 		k.recycle()
 		return nil, err

@@ -144,7 +144,7 @@ func (g *Group[K]) give(keys []K, fn func(context.Context) error, opts []Option,
 		return errNilFn
 	}
 	c, t := g.c, g.newTask(fn)
-	if t.tickets, err = c.prepare(g.ctx, t.tickets, keys, opts, by); err == nil {
+	if t.tickets, err = c.prepare(g.ctx, t.tickets, &t.first, keys, opts, by); err == nil {
 		err = g.enter(t)
 	} else if errors.Is(err, g.ctx.Err()) {
 		err = g.whyEnded()

@@ -30,8 +30,9 @@ const (
 )
 
 // prepare makes every check that needs no owner, and appends to tickets one for each
-// distinct key. After an error the caller still has to recycle them.
-func (c *Coordinator[K]) prepare(ctx context.Context, tickets []*ticket[K], keys []K, opts []Option, by method) (_ []*ticket[K], err error) {
+// distinct key, starting with own if that is not nil. After an error the caller still
+// has to recycle them.
+func (c *Coordinator[K]) prepare(ctx context.Context, tickets []*ticket[K], own *ticket[K], keys []K, opts []Option, by method) (_ []*ticket[K], err error) {
 	req := Request{Weight: 1, NoWait: by&neverWaits != 0}
 	if len(opts) > 0 {
 		if err = req.fold(opts); err != nil {
@@ -63,7 +64,12 @@ func (c *Coordinator[K]) prepare(ctx context.Context, tickets []*ticket[K], keys
 		if err = checkPermits(permits, req.Weight); err != nil {
 			return tickets, atIndex(i, err)
 		}
-		t := newTicket(c.ownerOf(key))
+		t := own
+		if o := c.ownerOf(key); t == nil {
+			t = newTicket(o)
+		} else {
+			t.owner, own = o, nil
+		}
 		t.key, t.Request, t.permits, t.index = key, req, permits, int32(i)
 		t.byKey, t.several = by&unlockByKey != 0, len(keys) > 1
 		tickets = append(tickets, t)
@@ -138,8 +144,8 @@ func (c *Coordinator[K]) callbackContext(ctx context.Context, tickets []*ticket[
 	return context.WithValue(ctx, c, tickets[0].job())
 }
 
-// A ticket is reused only with the owner that it was made for, which lets that owner
-// read its id at any time.
+// A pooled ticket is reused only with the owner that it was made for, which lets that
+// owner read its id whenever a stale Hold is released.
 func newTicket[K comparable](o *owner[K]) *ticket[K] {
 	t := o.tickets.get()
 	if t.owner == nil { // otherwise a stale Hold may be reading it
@@ -150,9 +156,9 @@ func newTicket[K comparable](o *owner[K]) *ticket[K] {
 
 // recycle is for whoever has a ticket last, its sender or its owner, once it is in no line.
 func recycle[K comparable](tickets ...*ticket[K]) {
-	var noKey K
 	for _, t := range tickets {
-		t.key, t.keyIsCopy, t.Label, t.call, t.task, t.notes = noKey, false, "", nil, nil, nil
+		t.forget()
+		t.call, t.task = nil, nil
 		if t.returned.Load() {
 			t.returned.Store(false)
 		}

@@ -8,10 +8,16 @@ import (
 // A task is a group's unit of work. A checkpoint is one too, with no tickets. The
 // methods here run on the goroutine that gives it, before the dispatcher may start it.
 type task[K comparable] struct {
-	group        *Group[K]
-	fn           func(context.Context) error
-	tickets      []*ticket[K]
-	one          [1]*ticket[K] // the array behind tickets, for most
+	group   *Group[K]
+	fn      func(context.Context) error
+	tickets []*ticket[K]
+	one     [1]*ticket[K] // the array behind tickets, for most
+	first   ticket[K]     // tickets[0], which is quicker to reach here than in a pool
+	link    link[task[K]] // the dispatcher's
+	progress
+}
+
+type progress struct {
 	isCheckpoint bool
 
 	// The worker's, until it reports back.
@@ -22,7 +28,6 @@ type task[K comparable] struct {
 	wasDenied     bool  // a ticket has been refused
 	granted, left int32 // how many tickets have been reported so
 	order         uint64
-	link          link[task[K]]
 }
 
 func (g *Group[K]) newTask(fn func(context.Context) error) *task[K] {
@@ -35,12 +40,16 @@ func (g *Group[K]) newTask(fn func(context.Context) error) *task[K] {
 
 // recycle is for whoever has t last.
 func (t *task[K]) recycle() {
-	recycle(t.tickets...)
-	if g := t.group; len(t.tickets) <= maxPooledKeys {
+	if len(t.tickets) > 1 {
+		recycle(t.tickets[1:]...)
 		clear(t.tickets)
-		*t = task[K]{tickets: t.tickets[:0]}
-		g.tasks.put(t)
 	}
+	if len(t.tickets) > maxPooledKeys {
+		t.tickets = nil
+	}
+	t.first.forget()
+	t.fn, t.tickets, t.progress = nil, t.tickets[:0], progress{}
+	t.group.tasks.put(t)
 }
 
 // mayBeRefused reports whether an open coordinator could refuse t at once. Most tasks

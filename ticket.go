@@ -40,6 +40,12 @@ type ticket[K comparable] struct {
 func (t *ticket[K]) isInLine() bool  { return t.id != 0 }
 func (t *ticket[K]) isWaiting() bool { return t.id != 0 && t.verdict == waiting }
 
+// forget drops what a ticket that is in no line would keep alive.
+func (t *ticket[K]) forget() {
+	var noKey K
+	t.key, t.keyIsCopy, t.Label, t.notes = noKey, false, "", nil
+}
+
 // A verdict is an owner's answer. The refusals come first, in the order in which
 // they take precedence when a request for several keys meets more than one.
 type verdict uint8

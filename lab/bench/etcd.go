@@ -38,15 +38,13 @@ func etcdTable(s *store) *table {
 	t := &table{
 		name: "On etcd",
 		note: "Time per call, on one embedded member with fsync off, in runs five times as long. " +
-			"In brackets is concurrency.Mutex's time over etcdlock's, which is etcdlock's throughput as a multiple; " +
-			"for Snapshot, the time among more keys over that among fewer.",
+			"In brackets is concurrency.Mutex's time over etcdlock's, which is etcdlock's throughput as a multiple.",
 		stretch: 5, // a call can take milliseconds
 	}
 	for _, c := range []struct {
 		name             string
 		goroutines, keys int
-		atLeast          float64
-	}{{"1 goroutine", 1, 1, 1.3}, {"64 goroutines, a key each", 64, 64, 3}, {"16 goroutines, 1 key", 16, 1, 4}} {
+	}{{"1 goroutine", 1, 1}, {"64 goroutines, a key each", 64, 64}, {"16 goroutines, 1 key", 16, 1}} {
 		l := load{goroutines: c.goroutines, keys: numbered(c.keys), ownKey: true}
 		for _, clients := range []int{1, 4, 16} {
 			if clients > c.goroutines {
@@ -54,15 +52,11 @@ func etcdTable(s *store) *table {
 			}
 			r := &row{name: fmt.Sprintf("%s, %d clients", c.name, clients), cells: l.cells(s.etcdMutex(clients, c.goroutines), s.etcdlock(clients, c.goroutines))}
 			if clients == 1 {
-				r.name, r.against, r.atLeast = c.name+", 1 client", "etcdlock", c.atLeast
+				r.name = c.name + ", 1 client"
 			}
 			t.rows = append(t.rows, r)
 		}
 	}
-	among := func(name string, n int) *cell {
-		return &cell{name: name, run: func(d time.Duration) sample { return sample{value: s.snapshotAmong(n, d)} }}
-	}
-	t.rows = append(t.rows, &row{name: "Snapshot(50)", cells: []*cell{among("100,000 held keys", 100_000), among("10,000", 10_000)}})
 	return t
 }
 

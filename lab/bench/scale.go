@@ -41,6 +41,7 @@ func scaleTable(etcd *store, million int) *table {
 			grows("DetectDeadlocks: a nested wait, among 5,000 and 500", million/200, million/2000, nestedWait),
 			grows("DoAll per key, at 100,000 keys and 10,000", million/10, million/100, doAllPerKey),
 			grows("etcdlock's Do, among 10,000 records and 100", million/100, million/10_000, etcd.amongRecords),
+			grows("etcdlock's Snapshot(50), at 100,000 held keys and 10,000", million/10, million/100, etcd.snapshotAmong),
 		},
 	}
 }

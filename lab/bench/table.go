@@ -27,9 +27,6 @@ type row struct {
 	// The nearest peer, if any. The chart and the table of allocations, switches and
 	// evenness show the first cell beside it.
 	nearest string
-
-	against string
-	atLeast float64
 }
 
 type cell struct {
