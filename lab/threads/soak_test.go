@@ -288,7 +288,7 @@ func burst(t *testing.T, current *atomic.Pointer[world], n int, seed uint64, cou
 				if i := slices.IndexFunc(soakOutcomes, func(known error) bool { return errors.Is(err, known) }); i >= 0 {
 					counts[i].Add(1)
 				} else {
-					t.Errorf("unexpected: %v", err)
+					t.Errorf("unexpected: %v, with %+v", err, w.cfg)
 				}
 			}
 		})
