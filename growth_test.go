@@ -105,14 +105,12 @@ func (tc nesting) bytes(t *testing.T, n int) (allocated uint64) {
 			crowd = append(crowd, mustReserve(t, c, "crowd"))
 		}
 
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		for _, i := range tc.order(n) {
-			close(turns[i])
-			synctest.Wait()
-		}
-		runtime.ReadMemStats(&after)
-		allocated = after.TotalAlloc - before.TotalAlloc
+		allocated = allocatedBy(func() {
+			for _, i := range tc.order(n) {
+				close(turns[i])
+				synctest.Wait()
+			}
+		})
 
 		hold.Release()
 		wg.Wait()
@@ -125,4 +123,32 @@ func (tc nesting) bytes(t *testing.T, n int) (allocated uint64) {
 		assert.Equal(t, tc.deadlocks, deadlocks)
 	})
 	return allocated
+}
+
+func TestDetectorIsNotQuadraticAfterALowerLimit(t *testing.T) {
+	bytes := func(n int) (allocated uint64) {
+		synctest.Test(t, func(t *testing.T) {
+			limit := 2
+			c := keylock.Must(keylock.New(config{DetectDeadlocks: true, PermitsFor: func(string) int { return limit }}))
+			defer c.Close()
+			mustLock(t, c, "k", keylock.Exclusive())
+			startLockAll(t, c, []string{"k", "other"})
+			limit = 1
+			allocated = allocatedBy(func() {
+				for range n {
+					mustReserve(t, c, "k")
+				}
+			})
+		})
+		return allocated
+	}
+	assert.Less(t, bytes(1500), 25*bytes(150))
+}
+
+func allocatedBy(work func()) uint64 {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	work()
+	runtime.ReadMemStats(&after)
+	return after.TotalAlloc - before.TotalAlloc
 }

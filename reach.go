@@ -5,6 +5,8 @@ package keylock
 // waits for, or what waits for it. Trying both in turn, with a growing budget of
 // steps, costs about as much as the smaller.
 
+import "slices"
+
 const firstBudget = 16
 
 // suspectLines returns the lines that decide whether j is stuck; none if it cannot be.
@@ -12,9 +14,7 @@ func (s *shard[K]) suspectLines(j *job[K]) []*entry[K] {
 	if len(j.waits) == 0 {
 		return nil
 	}
-	// A lowered limit can leave waiters stuck with no request to blame. While any of that
-	// time remain, a request may be stuck behind them without a cycle of its own.
-	mayBeJammed := s.waiters.first().id <= s.loweredAt
+	mayBeJammed := s.mayBeJammed()
 	for budget := firstBudget; ; budget *= 2 {
 		if !mayBeJammed && j.isOnNoCycle(budget) {
 			return nil
@@ -23,6 +23,21 @@ func (s *shard[K]) suspectLines(j *job[K]) []*entry[K] {
 			return entries
 		}
 	}
+}
+
+// mayBeJammed reports whether a lowered limit may have left waiters stuck with no request
+// to blame. Another can then be stuck behind them without a cycle of its own. It plays
+// every line forward once after each lowering, and a jam lasts only while a waiter of
+// that time remains.
+func (s *shard[K]) mayBeJammed() bool {
+	if s.lowered {
+		f := newForecast(slices.Collect(s.contended.all()))
+		s.lowered, s.jammedAt = false, 0
+		if slices.ContainsFunc(f.entries, func(e *entry[K]) bool { return len(f.lines[e].waiters) > 0 }) {
+			s.jammedAt = s.arrivals
+		}
+	}
+	return s.waiters.first().id <= s.jammedAt
 }
 
 // isOnNoCycle reports whether it has met, within budget, every waiter that j may be

@@ -14,7 +14,8 @@ type shard[K comparable] struct {
 	now              time.Duration // since epoch
 	draining, closed bool
 	arrivals         uint64 // the id of the latest ticket
-	loweredAt        uint64 // arrivals when a line with waiters last had its limit lowered
+	lowered          bool   // a line with waiters has had its limit lowered since the detector looked
+	jammedAt         uint64 // arrivals when it last found a jam
 
 	keys             table[K]
 	contended        list[entry[K]]  // the entries that have waiters
@@ -104,7 +105,7 @@ func (s *shard[K]) setPermits(e *entry[K], permits int) {
 		return
 	}
 	if permits < e.permits && e.waiters.len() > 0 {
-		s.loweredAt = s.arrivals
+		s.lowered = true
 	}
 	e.permits = permits
 	s.advance(e)
