@@ -1,19 +1,23 @@
 package keylock
 
 import (
+	"sync"
 	"time"
 
 	"github.com/keylock/keylock/internal/mailbox"
 )
 
-const mailboxSize = 64
+const (
+	mailboxSize    = 64
+	maxKeptNotices = 256 // room for more is given back after a burst
+)
 
 // An owner is the loop around one shard: it feeds the shard messages and the time,
 // and delivers its verdicts. Its methods run on the goroutine that is in run. Others
 // use only the mailbox and the pool.
 type owner[K comparable] struct {
 	mailbox mailbox.Mailbox[message[K]]
-	tickets pool[ticket[K]]
+	tickets sync.Pool // of *ticket[K]
 
 	life    *life
 	shard   shard[K]
@@ -44,7 +48,7 @@ const (
 
 func newOwner[K comparable](life *life, maxWaiters, maxIdle int) *owner[K] {
 	o := &owner[K]{life: life}
-	o.shard.init(life.epoch, maxWaiters, maxIdle, o.deliver)
+	o.shard.init(life.epoch, maxWaiters, maxIdle)
 	o.mailbox.Init(mailboxSize, o.run)
 	return o
 }
@@ -59,9 +63,13 @@ func (o *owner[K]) run() {
 		// These were all sent before the clock is read, so no timeout starts early.
 		queued := o.mailbox.Queued()
 		now := time.Since(o.life.epoch)
-		o.serve(m, now)
+		if o.life.isClosed() { // before a deadline can let anyone move up
+			o.shard.close()
+		}
+		o.shard.tick(now)
+		o.serve(m)
 		for range queued {
-			o.serve(o.mailbox.Receive(), now)
+			o.serve(o.mailbox.Receive())
 		}
 		served += 1 + queued
 
@@ -84,59 +92,57 @@ func (o *owner[K]) run() {
 	}
 }
 
-func (o *owner[K]) serve(m message[K], now time.Duration) {
+func (o *owner[K]) serve(m message[K]) {
 	s, t := &o.shard, m.ticket
 	// Checked before every message rather than on one from Close: a waiter failed
 	// on another shard may release a key here, which must then go to nobody.
 	if o.life.isClosed() {
 		s.close()
 	}
-	s.tick(now)
 
+	answer := done
 	switch m.op {
 	case opAcquire:
 		s.acquire(t)
 	case opRelease:
-		if t.id == m.id {
-			s.release(t)
+		if t.id != m.id {
+			break
+		}
+		if s.release(t); t.call != nil && t == &t.call.own {
+			t.call.recycleWithOwn()
+		} else {
 			recycle(t)
 		}
 	case opLeave:
 		s.leave(t)
 	case opPeek:
-		m.call.answers <- t.verdict
+		answer = t.verdict
 	case opUnlock:
-		answer := notHeld
 		if released := s.unlock(t.key, kindOf(&t.Request)); released != nil {
 			recycle(released)
-			answer = done
+		} else {
+			answer = notHeld
 		}
-		m.call.answers <- answer
 	case opVisit:
 		m.call.visit(s)
-		m.call.answers <- done
 	case opWake:
 		o.disarm() // so that run sets it again
 	}
-}
 
-// deliver passes a verdict on to whoever waits for it, and never blocks.
-func (o *owner[K]) deliver(t *ticket[K], v verdict) {
-	if v == waiting {
-		if t.call == nil {
-			return
-		}
-		if !t.several {
-			t.call.waited = true
-		}
-		if !t.call.wantsReceipt {
-			return
+	// None of these sends can block. After a refusal, or left, a ticket is its sender's again.
+	for i, n := range s.out {
+		s.out[i].ticket = nil
+		if k := n.ticket.call; k != nil {
+			k.answers <- n.verdict
+		} else {
+			o.outbox.add(n.ticket.task, n.verdict)
 		}
 	}
-	if t.task != nil {
-		o.outbox.add(t.task, v)
-	} else {
-		t.call.answers <- v
+	if s.out = s.out[:0]; cap(s.out) > maxKeptNotices {
+		s.out = nil
+	}
+	if m.call != nil {
+		m.call.answers <- answer
 	}
 }
 

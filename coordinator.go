@@ -25,7 +25,7 @@ type Coordinator[K comparable] struct {
 	owners     []*owner[K]
 	forwarder  *forwarder[K]
 	life       *life
-	calls      pool[call[K]]
+	calls      sync.Pool // of *call[K]
 }
 
 // Doer is what the in-process, striped and etcd coordinators have in common.
@@ -50,6 +50,8 @@ func Must[T any](v T, err error) T {
 	return v
 }
 
+var background = context.Background() // a variable, so that TryLock can be inlined
+
 var processWide = Coordinator[string]{permanent: true}
 
 // Default returns the process-wide coordinator. Every package that uses it
@@ -63,20 +65,9 @@ func Default() *Coordinator[string] { return &processWide }
 // A ctx that is done gives ctx.Err(), even on a free key. fn's error is returned
 // as it is, so it can match one of this package's: to tell them apart, use
 // [Coordinator.Lock].
-func (c *Coordinator[K]) Do(ctx context.Context, key K, fn func(context.Context) error, opts ...Option) error {
-	if fn == nil {
-		return errNilFn
-	}
-	call, err := c.join(ctx, []K{key}, opts, byDo)
-	if err != nil {
-		return err
-	}
-	ctx, hold, err := call.wait(ctx)
-	if err != nil {
-		return err
-	}
-	defer hold.Release()
-	return fn(ctx)
+func (c *Coordinator[K]) Do(ctx context.Context, key K, fn func(context.Context) error, opts ...Option) (err error) {
+	_, err = c.acquire(ctx, []K{key}, opts, byDo, fn)
+	return err
 }
 
 // DoValue is Do for an fn that has a result. It returns what fn returned, or the
@@ -99,22 +90,13 @@ func DoValue[K comparable, T any](ctx context.Context, d Doer[K], key K, fn func
 // Lock waits for key and returns a [Hold], which the caller must release. ctx
 // bounds the wait only. On an error the Hold is zero and nothing is held.
 func (c *Coordinator[K]) Lock(ctx context.Context, key K, opts ...Option) (Hold, error) {
-	return c.lock(ctx, []K{key}, opts, byLock)
+	return c.acquire(ctx, []K{key}, opts, byLock, nil)
 }
 
 // TryLock is [Coordinator.Lock] with [NoWait]: it takes key if that needs no
 // wait, and otherwise returns [ErrBusy]. It passes no waiter, unless by [Priority].
 func (c *Coordinator[K]) TryLock(key K, opts ...Option) (Hold, error) {
-	return c.lock(context.Background(), []K{key}, opts, byTryLock)
-}
-
-func (c *Coordinator[K]) lock(ctx context.Context, keys []K, opts []Option, by method) (Hold, error) {
-	call, err := c.join(ctx, keys, opts, by)
-	if err != nil {
-		return Hold{}, err
-	}
-	_, hold, err := call.wait(ctx)
-	return hold, err
+	return c.acquire(background, []K{key}, opts, byTryLock, nil)
 }
 
 // DoAll is [Coordinator.Do] for several keys: fn runs while all are held.
@@ -131,24 +113,13 @@ func (c *Coordinator[K]) lock(ctx context.Context, keys []K, opts []Option, by m
 // context's. Duplicates count once, an empty list runs fn after the usual checks,
 // and opts apply to every key. The slice is neither changed nor kept.
 func (c *Coordinator[K]) DoAll(ctx context.Context, keys []K, fn func(context.Context) error, opts ...Option) error {
-	if fn == nil {
-		return errNilFn
-	}
-	call, err := c.join(ctx, keys, opts, byDoAll)
-	if err != nil {
-		return err
-	}
-	ctx, hold, err := call.wait(ctx)
-	if err != nil {
-		return err
-	}
-	defer hold.Release()
-	return fn(ctx)
+	_, err := c.acquire(ctx, keys, opts, byDoAll, fn)
+	return err
 }
 
 // LockAll takes keys as [Coordinator.DoAll] does, and returns one [Hold] for them all.
 func (c *Coordinator[K]) LockAll(ctx context.Context, keys []K, opts ...Option) (Hold, error) {
-	return c.lock(ctx, keys, opts, byDoAll)
+	return c.acquire(ctx, keys, opts, byLockAll, nil)
 }
 
 // Refresh asks [Config.PermitsFor] again, on the caller's goroutine, for every key
@@ -186,8 +157,9 @@ func (c *Coordinator[K]) makeOwners() {
 	}
 }
 
+// ownerOf needs start to have been called.
 func (c *Coordinator[K]) ownerOf(key K) *owner[K] {
-	if c.start(); len(c.owners) == 1 {
+	if len(c.owners) == 1 {
 		return c.owners[0]
 	}
 	i, _ := bits.Mul64(maphash.Comparable(c.seed, key), uint64(len(c.owners))) // cheaper than %

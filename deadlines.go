@@ -31,11 +31,7 @@ type deadline[K comparable] struct {
 
 func expires[K comparable](t *ticket[K]) bool { return t.HasTimeout && t.Timeout < never-t.since }
 
-// add and remove do nothing for a waiter that never times out.
 func (d *deadlines[K]) add(t *ticket[K]) {
-	if !expires(t) {
-		return
-	}
 	if d.tree == nil {
 		before := func(a, b deadline[K]) bool { return a.at < b.at || a.at == b.at && a.id < b.id }
 		d.tree = btree.NewWithFreeListG(treeDegree, before, btree.NewFreeListG[deadline[K]](treeFreeNodes))
@@ -47,9 +43,6 @@ func (d *deadlines[K]) add(t *ticket[K]) {
 }
 
 func (d *deadlines[K]) remove(t *ticket[K]) {
-	if !expires(t) {
-		return
-	}
 	// Waiters with equal timeouts leave in deadline order, which needs no search.
 	if first, _ := d.tree.Min(); first.ticket == t {
 		d.tree.DeleteMin()

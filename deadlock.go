@@ -44,7 +44,6 @@ func (j *job[K]) prune() {
 // watch gives tickets to j, and refuses one that can never be granted. If any is
 // refused, those still waiting leave their lines. Tickets that are joining do so in
 // this same step, so no other request ever sees a cycle that is about to be refused.
-// Their sender waits for watch to return before it reads a verdict.
 func (s *shard[K]) watch(j *job[K], tickets []*ticket[K], joining bool) {
 	refused := false
 	for _, t := range tickets {

@@ -144,7 +144,7 @@ func (g *Group[K]) give(keys []K, fn func(context.Context) error, opts []Option,
 		return errNilFn
 	}
 	c, t := g.c, g.newTask(fn)
-	if t.tickets, err = c.prepare(g.ctx, t.tickets, &t.first, keys, opts, by); err == nil {
+	if err = c.prepare(g.ctx, &t.request, keys, opts, by); err == nil {
 		err = g.enter(t)
 	} else if errors.Is(err, g.ctx.Err()) {
 		err = g.whyEnded()
@@ -155,7 +155,7 @@ func (g *Group[K]) give(keys []K, fn func(context.Context) error, opts []Option,
 	}
 	for _, ticket := range t.tickets {
 		copyText(&ticket.key, g.copyKey) // the owner reads it after Go has returned
-		ticket.task, ticket.keyIsCopy = t, true
+		ticket.task, ticket.keyIsCopy, ticket.wantsReceipt = t, true, false
 	}
 	c.submit(g.ctx, t.tickets, true)
 

@@ -42,6 +42,7 @@ func (c *Coordinator[K]) unlock(key K, like Request) bool {
 	if err != nil {
 		return false
 	}
+	c.start()
 	t := newTicket(c.ownerOf(key)) // it only carries the question, and joins no line
 	defer recycle(t)
 	t.key, t.Request = key, like

@@ -35,6 +35,7 @@ func (c *Coordinator[K]) IsInUse(key K) bool {
 	if err != nil {
 		return false
 	}
+	c.start()
 	var inUse bool
 	c.ask(c.ownerOf(key), func(s *shard[K]) { inUse = s.keys.find(key) != nil })
 	return inUse
@@ -56,6 +57,7 @@ func (c *Coordinator[K]) Inspect(key K) KeyInfo[K] {
 	if err != nil {
 		return info
 	}
+	c.start()
 	c.ask(c.ownerOf(key), func(s *shard[K]) {
 		if e := s.keys.find(key); e != nil {
 			info = s.describe(e, maxListed, maxListed)

@@ -10,16 +10,15 @@ type line[K comparable] struct {
 
 // admits reports whether a newcomer is granted at once: it would stand first, and fits.
 func (l *line[K]) admits(r *Request) bool {
-	if l.holders.len == 0 {
-		return true
+	if first := l.waiters.first(); first != nil && r.Priority <= first.Priority {
+		return false
 	}
-	first := l.waiters.first()
-	return (first == nil || r.Priority > first.Priority) && l.usage().fits(r)
+	return l.holders.len == 0 || l.usage().fits(r)
 }
 
 // next returns the waiter to grant now, if any. Only the first can be.
 func (l *line[K]) next() *ticket[K] {
-	if t := l.waiters.first(); t != nil && l.usage().fits(&t.Request) {
+	if t := l.waiters.first(); t != nil && (l.holders.len == 0 || l.usage().fits(&t.Request)) {
 		return t
 	}
 	return nil

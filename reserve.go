@@ -34,6 +34,7 @@ func (c *Coordinator[K]) Reserve(key K, opts ...Option) (Ticket, error) {
 	if err != nil {
 		return Ticket{}, err
 	}
+	call.take(<-call.answers)
 	refused := call.refused
 	if len(call.answers) > 0 { // the detector's verdict follows the receipt
 		v := <-call.answers
@@ -96,10 +97,12 @@ func (k *call[K]) redeem(ctx context.Context) (context.Context, Hold, error) {
 		k.leave()
 		return nil, Hold{}, k.fail(ctx, cmp.Or(ctx.Err(), ErrClosed))
 	}
-	if ctx.Err() == nil {
+	if k.c.cfg.DetectDeadlocks && ctx.Err() == nil {
 		k.c.watch(ctx, k.tickets, false) // only now is it known which callback waits
 	}
-	return k.wait(ctx)
+	for k.isUndecided() && k.take(k.next(k.ended(ctx))) {
+	}
+	return k.finish(ctx)
 }
 
 func (k *call[K]) cancel() {

@@ -3,11 +3,11 @@ package keylock
 import "time"
 
 // A shard is all state of some keys, and the rules that change it. Tickets and the
-// time go in, and verdicts come out through deliver. It knows no channel, goroutine
+// time go in, and verdicts come out in one list. It knows no channel, goroutine
 // or clock, and the scripts in testdata drive it as an owner does.
 type shard[K comparable] struct {
-	// After a refusal, or left, the ticket is its sender's again and must not be touched.
-	deliver    func(*ticket[K], verdict)
+	out []notice[K] // in order; whoever drives the shard empties it
+
 	epoch      time.Time
 	maxWaiters int
 
@@ -25,8 +25,14 @@ type shard[K comparable] struct {
 	tally            tally
 }
 
-func (s *shard[K]) init(epoch time.Time, maxWaiters, maxIdle int, deliver func(*ticket[K], verdict)) {
-	s.epoch, s.maxWaiters, s.deliver = epoch, maxWaiters, deliver
+// A notice is an answer for a ticket's sender.
+type notice[K comparable] struct {
+	ticket  *ticket[K]
+	verdict verdict
+}
+
+func (s *shard[K]) init(epoch time.Time, maxWaiters, maxIdle int) {
+	s.epoch, s.maxWaiters = epoch, maxWaiters
 	s.keys.init(maxIdle)
 }
 
@@ -45,12 +51,14 @@ func (s *shard[K]) expire() {
 
 // acquire grants t its key, refuses it, or puts it in line.
 func (s *shard[K]) acquire(t *ticket[K]) {
-	if t.since = s.now; s.draining {
+	if t.since, t.waited = s.now, false; s.draining {
 		s.decide(t, closed)
 		return
 	}
 	e := s.keys.use(t.key, t.keyIsCopy, s.now)
-	s.setPermits(e, t.permits)
+	if t.permits != e.permits {
+		s.setPermits(e, t.permits)
+	}
 	s.arrivals++
 	t.id, t.entry, t.key = s.arrivals, e, e.key
 	switch {
@@ -77,7 +85,9 @@ func (s *shard[K]) release(t *ticket[K]) {
 	if e.waiters.len() > 0 {
 		s.advance(e)
 	} else if e.holders.len == 0 {
-		delete(s.unlockIndexes, e)
+		if len(s.unlockIndexes) > 0 {
+			delete(s.unlockIndexes, e)
+		}
 		s.keys.retire(e)
 	}
 }
@@ -90,7 +100,7 @@ func (s *shard[K]) leave(t *ticket[K]) {
 	case t.isInLine():
 		s.release(t)
 	}
-	s.deliver(t, left)
+	s.tell(t, left)
 }
 
 // refresh changes the limit of key, if it is in use.
@@ -101,9 +111,6 @@ func (s *shard[K]) refresh(key K, permits int) {
 }
 
 func (s *shard[K]) setPermits(e *entry[K], permits int) {
-	if permits == e.permits {
-		return
-	}
 	if permits < e.permits && e.waiters.len() > 0 {
 		s.lowered = true
 	}
@@ -144,10 +151,13 @@ func (s *shard[K]) enqueue(t *ticket[K]) {
 		s.contended.push(&e.waiters.contendedLink, e)
 	}
 	s.waiters.push(&t.shardLink, t)
-	s.deadlines.add(t)
+	if expires(t) {
+		s.deadlines.add(t)
+	}
 	s.tally.contended++
-	t.verdict = waiting
-	s.deliver(t, waiting)
+	if t.verdict, t.waited = waiting, true; t.wantsReceipt {
+		s.tell(t, waiting)
+	}
 }
 
 func (s *shard[K]) dequeue(t *ticket[K]) {
@@ -156,7 +166,9 @@ func (s *shard[K]) dequeue(t *ticket[K]) {
 		s.contended.remove(&q.contendedLink)
 	}
 	s.waiters.remove(&t.shardLink)
-	s.deadlines.remove(t)
+	if expires(t) {
+		s.deadlines.remove(t)
+	}
 }
 
 // dismiss refuses a waiter and lets those behind it move up. The key stays in use,
@@ -190,5 +202,7 @@ func (s *shard[K]) decide(t *ticket[K], v verdict) {
 		t.notes.waited = s.now - t.since
 	}
 	t.verdict, t.since = v, s.now
-	s.deliver(t, v)
+	s.tell(t, v)
 }
+
+func (s *shard[K]) tell(t *ticket[K], v verdict) { s.out = append(s.out, notice[K]{t, v}) }

@@ -103,7 +103,7 @@ func (s *script) run(fields []string) {
 	case "shard":
 		s.shard, s.permits = new(shard[string]), c.number("permits", 1)
 		s.tickets, s.jobs = map[string][]*ticket[string]{}, map[string]*job[string]{}
-		s.shard.init(time.Time{}, c.number("max-waiters", 0), c.number("max-idle", 0), s.deliver)
+		s.shard.init(time.Time{}, c.number("max-waiters", 0), c.number("max-idle", 0))
 	case "acquire":
 		for _, t := range s.newTickets(c) {
 			s.shard.acquire(t)
@@ -139,6 +139,10 @@ func (s *script) run(fields []string) {
 	default:
 		s.t.Fatalf("unknown command %q", verb)
 	}
+	for _, n := range s.shard.out {
+		s.printVerdict(n.ticket, n.verdict)
+	}
+	s.shard.out = nil
 	s.printState()
 }
 
@@ -148,7 +152,7 @@ func (s *script) newTickets(c command) []*ticket[string] {
 	for _, key := range keys {
 		t := &ticket[string]{
 			key: key, Request: c.request(name), permits: c.number("permits", s.permits), index: noIndex,
-			several: len(keys) > 1, byKey: c.has("lock"), notes: &notes[string]{explain: c.has("explain")},
+			wantsReceipt: true, several: len(keys) > 1, byKey: c.has("lock"), notes: &notes[string]{explain: c.has("explain")},
 		}
 		t.returned.Store(t.byKey)
 		s.tickets[name] = append(s.tickets[name], t)
@@ -156,7 +160,7 @@ func (s *script) newTickets(c command) []*ticket[string] {
 	return s.tickets[name]
 }
 
-func (s *script) deliver(t *ticket[string], v verdict) {
+func (s *script) printVerdict(t *ticket[string], v verdict) {
 	switch v {
 	case granted, waiting, left, withdrawn:
 		word := map[verdict]string{granted: "is granted", waiting: "waits for", left: "has left", withdrawn: "withdraws from"}[v]

@@ -8,12 +8,10 @@ import (
 // A task is a group's unit of work. A checkpoint is one too, with no tickets. The
 // methods here run on the goroutine that gives it, before the dispatcher may start it.
 type task[K comparable] struct {
-	group   *Group[K]
-	fn      func(context.Context) error
-	tickets []*ticket[K]
-	one     [1]*ticket[K] // the array behind tickets, for most
-	first   ticket[K]     // tickets[0], which is quicker to reach here than in a pool
-	link    link[task[K]] // the dispatcher's
+	group *Group[K]
+	fn    func(context.Context) error
+	request[K]
+	link link[task[K]] // the dispatcher's
 	progress
 }
 
@@ -32,23 +30,14 @@ type progress struct {
 
 func (g *Group[K]) newTask(fn func(context.Context) error) *task[K] {
 	t := g.tasks.get()
-	if t.group, t.fn = g, fn; t.tickets == nil {
-		t.tickets = t.one[:0]
-	}
+	t.group, t.fn = g, fn
 	return t
 }
 
 // recycle is for whoever has t last.
 func (t *task[K]) recycle() {
-	if len(t.tickets) > 1 {
-		recycle(t.tickets[1:]...)
-		clear(t.tickets)
-	}
-	if len(t.tickets) > maxPooledKeys {
-		t.tickets = nil
-	}
-	t.first.forget()
-	t.fn, t.tickets, t.progress = nil, t.tickets[:0], progress{}
+	t.clear()
+	t.fn, t.progress = nil, progress{}
 	t.group.tasks.put(t)
 }
 

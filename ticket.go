@@ -20,9 +20,13 @@ type ticket[K comparable] struct {
 	byKey     bool  // made by Lock or TryLock
 	// Set as those return. Until then the sender may still give the grant back, so
 	// Unlock must leave it alone.
-	returned atomic.Bool
-	verdict  verdict // written by the shard, like the last group
-	notes    *notes[K]
+	returned     atomic.Bool
+	wantsReceipt bool // if there is no verdict at once, say so
+
+	// What became of it.
+	verdict verdict
+	waited  bool
+	notes   *notes[K]
 
 	// Where messages and verdicts go. The shard uses none of these.
 	owner *owner[K]
@@ -39,12 +43,6 @@ type ticket[K comparable] struct {
 
 func (t *ticket[K]) isInLine() bool  { return t.id != 0 }
 func (t *ticket[K]) isWaiting() bool { return t.id != 0 && t.verdict == waiting }
-
-// forget drops what a ticket that is in no line would keep alive.
-func (t *ticket[K]) forget() {
-	var noKey K
-	t.key, t.keyIsCopy, t.Label, t.notes = noKey, false, "", nil
-}
 
 // A verdict is an owner's answer. The refusals come first, in the order in which
 // they take precedence when a request for several keys meets more than one.

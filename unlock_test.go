@@ -10,7 +10,7 @@ import (
 
 func TestUnlockDoesNotPassTheSameHoldersAgain(t *testing.T) {
 	var s shard[string]
-	s.init(time.Time{}, 0, 0, func(*ticket[string], verdict) {})
+	s.init(time.Time{}, 0, 0)
 	hold := func(label string, byKey bool) *ticket[string] {
 		held := &ticket[string]{key: "k", Request: Request{Shared: true, Label: label}, permits: 1, byKey: byKey}
 		held.returned.Store(byKey)

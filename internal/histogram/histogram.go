@@ -6,6 +6,7 @@ package histogram
 
 import (
 	"iter"
+	"math/bits"
 	"time"
 )
 
@@ -21,6 +22,18 @@ var bounds = func() (b [NumBuckets]time.Duration) {
 	return b
 }()
 
+// firstOfLength is the index of the first bound that has at least so many bits.
+var firstOfLength = func() (first [65]uint8) {
+	for length := range first {
+		for _, bound := range bounds {
+			if bits.Len64(uint64(bound)) < length {
+				first[length]++
+			}
+		}
+	}
+	return first
+}()
+
 // Counts is a histogram. The zero Counts is empty.
 type Counts struct {
 	total   uint64
@@ -32,11 +45,13 @@ type Counts struct {
 func (c *Counts) Observe(d time.Duration) {
 	c.total++
 	c.nanos += float64(d)
-	for i := range bounds { // where speed matters, samples are small
-		if d <= bounds[i] {
-			c.buckets[i]++
-			return
-		}
+	// Of the bounds with as many bits as d, at most one can be below it.
+	i := int(firstOfLength[bits.Len64(uint64(max(0, d)))])
+	if i < NumBuckets && d > bounds[i] {
+		i++
+	}
+	if i < NumBuckets {
+		c.buckets[i]++
 	}
 }
 
