@@ -15,7 +15,7 @@ const (
 	defaultIdleKeys = 128
 
 	// More owners than threads pays, because fewer keys then wait for an owner that
-	// is runnable but not running. docs/performance.md has the figures.
+	// is runnable but not running; see docs/performance.md.
 	shardsPerProc    = 8
 	maxDefaultShards = 64
 )
