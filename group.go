@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"strings"
 	"sync/atomic"
+
+	"github.com/keylock/keylock/internal/keycheck"
 )
 
 const (
@@ -154,7 +156,7 @@ func (g *Group[K]) give(keys []K, fn func(context.Context) error, opts []Option,
 		return err
 	}
 	for _, ticket := range t.tickets {
-		copyText(&ticket.key, g.copyKey) // the owner reads it after Go has returned
+		keycheck.CopyText(&ticket.key, g.copyKey) // the owner reads it after Go has returned
 		ticket.task, ticket.keyIsCopy, ticket.wantsReceipt = t, true, false
 	}
 	c.submit(g.ctx, t.tickets, true)

@@ -1,7 +1,8 @@
 package keylock
 
 // How every request, a call's or a task's, becomes tickets and reaches its owners.
-// All of this runs on the caller, so bad input and user code never reach an owner.
+// That runs on the caller, so bad input and user code never reach an owner. Tickets
+// are recycled by whoever has them last.
 
 import (
 	"context"

@@ -3,6 +3,8 @@ package keylock
 import (
 	"strings"
 	"time"
+
+	"github.com/keylock/keylock/internal/keycheck"
 )
 
 // An entry is the state of one key.
@@ -61,7 +63,7 @@ func (t *table[K]) use(key K, isCopy bool, now time.Duration) *entry[K] {
 func (t *table[K]) add(key K, isCopy bool) *entry[K] {
 	e := t.spare.get()
 	if e.key = key; !isCopy {
-		copyText(&e.key, strings.Clone)
+		keycheck.CopyText(&e.key, strings.Clone)
 	}
 	e.large = textSize(&e.key) > maxIdleText
 	t.entries[e.key] = e

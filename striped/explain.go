@@ -5,11 +5,11 @@ package striped
 import (
 	"context"
 	"errors"
-	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/keylock/keylock"
+	"github.com/keylock/keylock/internal/keycheck"
 )
 
 // noteRun returns an fn that also sets *ran. An error from fn itself, such as a nested
@@ -38,19 +38,12 @@ func (c *Coordinator[K]) nameKey(ctx context.Context, err error, keys []K, strip
 	if c.normalize != nil {
 		key = c.normalize(key)
 	}
-	refusal.Key = unborrowed(key)
+	keycheck.CopyText(&key, strings.Clone)
+	refusal.Key = key
 
 	var cause error
 	if errors.Is(refusal.Err, ctx.Err()) { // not if ctx ended only after the refusal
 		cause = context.Cause(ctx)
 	}
 	return keylock.NewWaitError(*refusal, cause)
-}
-
-// unborrowed returns key with a copy of its text, if it is a string of any type.
-func unborrowed(key any) any {
-	if v := reflect.ValueOf(key); v.Kind() == reflect.String {
-		return reflect.ValueOf(strings.Clone(v.String())).Convert(v.Type()).Interface()
-	}
-	return key
 }

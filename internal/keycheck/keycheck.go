@@ -1,4 +1,5 @@
-// Package keycheck finds the comparable values that cannot serve as map keys.
+// Package keycheck finds the comparable values that cannot serve as map keys,
+// and copies those that may not stay as they are.
 package keycheck
 
 import (
