@@ -238,6 +238,10 @@ func (h readyTasks[K]) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
 func (h *readyTasks[K]) Push(t any)        { *h = append(*h, t.(readyTask[K])) }
 
 func (h *readyTasks[K]) Pop() any {
-	*h = (*h)[:len(*h)-1]
+	last := len(*h) - 1
+	(*h)[last].task = nil
+	if *h = (*h)[:last]; cap(*h) > defaultBacklog && last < cap(*h)/4 {
+		*h = append(readyTasks[K](nil), *h...) // so that memory does not follow the peak
+	}
 	return nil // returning the item would allocate
 }

@@ -152,3 +152,20 @@ func allocatedBy(work func()) uint64 {
 	runtime.ReadMemStats(&after)
 	return after.TotalAlloc - before.TotalAlloc
 }
+
+func TestGroupMemoryDoesNotFollowThePeak(t *testing.T) {
+	const tasks = 50_000
+	synctest.Test(t, func(t *testing.T) {
+		var c keylock.Coordinator[int]
+		g := keylock.Must(c.Group(t.Context(), keylock.GroupConfig{Workers: 1, Backlog: tasks}))
+		before, start := liveheap.Bytes(), make(chan struct{})
+		for key := range tasks {
+			require.NoError(t, g.Go(key, func(context.Context) error { <-start; return nil }))
+		}
+		synctest.Wait() // all have their keys, and wait for the worker
+		close(start)
+		synctest.Wait()
+		assert.Less(t, liveheap.Bytes()-before, int64(512<<10))
+		require.NoError(t, g.Wait())
+	})
+}
