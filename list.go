@@ -14,14 +14,14 @@ type link[T any] struct {
 	item       *T
 }
 
-// push appends item, through a link of its own that is in no list.
+// push appends item, through a link of its own that is in no list. Here and in remove
+// all loads come before the stores, which then share one check of the write barrier.
 func (l *list[T]) push(n *link[T], item *T) {
-	n.item = item
-	if l.head == nil {
-		l.head, n.prev, n.next = n, n, n
+	if head := l.head; head == nil {
+		l.head, n.prev, n.next, n.item = n, n, n, item
 	} else {
-		n.prev, n.next = l.head.prev, l.head
-		n.prev.next, n.next.prev = n, n
+		last := head.prev
+		last.next, head.prev, n.prev, n.next, n.item = n, n, last, head, item
 	}
 	l.len++
 }
@@ -40,14 +40,15 @@ func (l *list[T]) pushFront(n *link[T], item *T) {
 }
 
 func (l *list[T]) remove(n *link[T]) {
-	if l.len == 1 {
-		l.head = nil
-	} else if l.head == n {
-		l.head = n.next
+	if l.len--; l.len == 0 {
+		l.head, n.prev, n.next = nil, nil, nil
+		return
 	}
-	n.prev.next, n.next.prev = n.next, n.prev
-	n.prev, n.next = nil, nil
-	l.len--
+	prev, next := n.prev, n.next
+	if l.head == n {
+		l.head = next
+	}
+	prev.next, next.prev, n.prev, n.next = next, prev, nil, nil
 }
 
 // first, last, before and after return nil if there is no such item.
