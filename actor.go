@@ -55,33 +55,14 @@ func newOwner[K comparable](life *life, maxWaiters, maxIdle int) *owner[K] {
 
 // run serves messages until none is left and nothing is held.
 func (o *owner[K]) run() {
-	var m message[K]
-	for served, received := 0, false; ; {
-		if !received {
-			m = o.mailbox.Receive()
+	for served := 0; ; {
+		served += o.serveBatch(o.mailbox.Receive())
+		for !o.outbox.isEmpty() {
+			if m, interrupted := o.outbox.flush(o.mailbox.Messages()); interrupted {
+				served += o.serveBatch(m)
+			}
 		}
-		// These were all sent before the clock is read, so no timeout starts early.
-		queued := o.mailbox.Queued()
-		now := time.Since(o.life.epoch)
-		if o.life.isClosed() { // before a deadline can let anyone move up
-			o.shard.close()
-		}
-		o.shard.tick(now)
-		o.serve(m)
-		for range queued {
-			o.serve(o.mailbox.Receive())
-		}
-		served += 1 + queued
-
-		inUse := o.shard.keys.inUse.len > 0
-		if !inUse && o.drained != nil {
-			close(o.drained)
-			o.drained = nil
-		}
-		if at := o.shard.deadlines.earliest(); at != never && (o.armedAt == 0 || at < o.armedAt) {
-			o.arm(at, now)
-		}
-		if received = !o.outbox.isEmpty() && o.outbox.flush(o.mailbox.Messages(), &m); received || inUse && !o.shard.closed {
+		if o.shard.keys.inUse.len > 0 && !o.shard.closed {
 			continue
 		}
 		o.disarm()
@@ -92,6 +73,31 @@ func (o *owner[K]) run() {
 	}
 }
 
+// serveBatch serves first and the messages queued behind it, and returns their number.
+func (o *owner[K]) serveBatch(first message[K]) int {
+	// These were all sent before the clock is read, so no timeout starts early.
+	queued := o.mailbox.Queued()
+	now := time.Since(o.life.epoch)
+	if o.life.isClosed() { // before a deadline can let anyone move up
+		o.shard.close()
+	}
+	o.shard.tick(now)
+	o.serve(first)
+	for range queued {
+		o.serve(o.mailbox.Receive())
+	}
+	o.deliver()
+
+	if o.drained != nil && o.shard.keys.inUse.len == 0 {
+		close(o.drained)
+		o.drained = nil
+	}
+	if at := o.shard.deadlines.earliest(); at != never && (o.armedAt == 0 || at < o.armedAt) {
+		o.arm(at, now)
+	}
+	return 1 + queued
+}
+
 func (o *owner[K]) serve(m message[K]) {
 	s, t := &o.shard, m.ticket
 	// Checked before every message rather than on one from Close: a waiter failed
@@ -100,7 +106,6 @@ func (o *owner[K]) serve(m message[K]) {
 		s.close()
 	}
 
-	answer := done
 	switch m.op {
 	case opAcquire:
 		s.acquire(t)
@@ -108,41 +113,52 @@ func (o *owner[K]) serve(m message[K]) {
 		if t.id != m.id {
 			break
 		}
-		if s.release(t); t.call != nil && t == &t.call.own {
+		if s.release(t); t.by&ownTicket != 0 {
 			t.call.recycleWithOwn()
 		} else {
 			recycle(t)
 		}
 	case opLeave:
 		s.leave(t)
-	case opPeek:
-		answer = t.verdict
-	case opUnlock:
-		if released := s.unlock(t.key, kindOf(&t.Request)); released != nil {
-			recycle(released)
-		} else {
-			answer = notHeld
-		}
-	case opVisit:
-		m.call.visit(s)
 	case opWake:
-		o.disarm() // so that run sets it again
+		o.disarm() // so that serveBatch sets it again
+	default:
+		answer := o.answer(m)
+		o.deliver() // so that whoever asked finds every earlier verdict
+		m.call.answers <- answer
 	}
+}
 
-	// None of these sends can block. After a refusal, or left, a ticket is its sender's again.
-	for i, n := range s.out {
-		s.out[i].ticket = nil
+func (o *owner[K]) answer(m message[K]) verdict {
+	switch t := m.ticket; m.op {
+	case opPeek:
+		return t.verdict
+	case opUnlock:
+		released := o.shard.unlock(t.key, kindOf(&t.Request))
+		if released == nil {
+			return notHeld
+		}
+		recycle(released)
+	case opVisit:
+		m.call.visit(&o.shard)
+	}
+	return done
+}
+
+// deliver sends the shard's verdicts, which cannot block. After a refusal, or left, a
+// ticket is its sender's again.
+func (o *owner[K]) deliver() {
+	out := o.shard.out
+	if o.shard.out = o.shard.out[:0]; cap(out) > maxKeptNotices {
+		o.shard.out = nil
+	}
+	for i, n := range out {
+		out[i].ticket = nil
 		if k := n.ticket.call; k != nil {
 			k.answers <- n.verdict
 		} else {
 			o.outbox.add(n.ticket.task, n.verdict)
 		}
-	}
-	if s.out = s.out[:0]; cap(s.out) > maxKeptNotices {
-		s.out = nil
-	}
-	if m.call != nil {
-		m.call.answers <- answer
 	}
 }
 

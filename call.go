@@ -20,62 +20,68 @@ type call[K comparable] struct {
 	visit func(*shard[K])
 
 	// The caller's own.
-	undecided    int // tickets whose verdict is unread
+	ungranted    int // tickets whose grant is unread
 	receiptIsDue bool
 	refused      bool
 	waited       bool // its last granted ticket had to; kept across uses
 }
 
-// acquire is every call that waits for its keys. It returns a hold, or if the method
-// calls back, runs fn under it.
-func (c *Coordinator[K]) acquire(ctx context.Context, keys []K, opts []Option, by method, fn func(context.Context) error) (Hold, error) {
-	if fn == nil && by&callsBack != 0 {
-		return Hold{}, errNilFn
-	}
+// lock is every call that returns a Hold. The wait is inlined here and in do, and the
+// public methods are small enough to be inlined in their callers: after a goroutine
+// switch, the processor mispredicts the return from every frame.
+func (c *Coordinator[K]) lock(ctx context.Context, keys []K, opts []Option, by method) (Hold, error) {
 	k, err := c.join(ctx, keys, opts, by)
 	if err != nil {
 		return Hold{}, err
 	}
-	// The wait is inlined here, and Do and Lock are small enough to be inlined in their
-	// callers: after a goroutine switch, each frame to return through costs about 5%.
-	for k.isUndecided() && k.take(k.next(k.ended(ctx))) {
+	for k.ungranted > 0 && k.take(k.next(k.ended(ctx))) {
 	}
-	if by == byDo && k.undecided == 0 && !k.refused && !c.takesNotes && ctx.Err() == nil {
-		k.waited = k.own.waited
-		defer k.own.release(k.own.id) // all that is left of finish and the Hold
-		return Hold{}, fn(ctx)
+	return k.finish(ctx)
+}
+
+// do is every call that runs an fn. It keeps its tickets meanwhile, and needs no Hold.
+func (c *Coordinator[K]) do(ctx context.Context, keys []K, opts []Option, by method, fn func(context.Context) error) error {
+	if fn == nil {
+		return errNilFn
 	}
-	ctx, hold, err := k.finish(ctx)
-	if err != nil || fn == nil {
-		return hold, err
+	k, err := c.join(ctx, keys, opts, by)
+	if err != nil {
+		return err
 	}
-	defer hold.Release()
-	return Hold{}, fn(ctx)
+	for k.ungranted > 0 && k.take(k.next(k.ended(ctx))) {
+	}
+	if k.ungranted > 0 || ctx.Err() != nil {
+		return k.abandon(ctx)
+	}
+	defer k.release()
+	if c.takesNotes {
+		c.observe(ctx, k.tickets, nil)
+		ctx = c.callbackContext(ctx, k.tickets)
+	}
+	return fn(ctx)
 }
 
 // join is the one way in for every call. It checks the request and sends it to its
-// owners; finish or abandon must follow.
+// owners; finish, release or abandon must follow.
 func (c *Coordinator[K]) join(ctx context.Context, keys []K, opts []Option, by method) (_ *call[K], err error) {
 	k := c.newCall()
+	// A receipt comes promptly, and so needs no select on the context. If the last
+	// request made with k did not wait, this one will probably not either: a right
+	// guess saves that select, and a wrong one costs a goroutine switch.
+	if len(keys) == 1 && !k.waited {
+		by |= needsReceipt
+	}
+	k.receiptIsDue = by&needsReceipt != 0
 	if err = c.prepare(ctx, &k.request, keys, opts, by); err != nil {
 		k.discard()
 		return nil, err
 	}
-	if k.undecided = len(k.tickets); k.undecided > 1 && cap(k.answers) < 2*k.undecided {
-		k.answers = make(chan verdict, 2*k.undecided)
-	}
-	// A receipt comes promptly, and so needs no select on the context. If the last
-	// request made with k did not wait, this one will probably not either: a right
-	// guess saves that select, and a wrong one costs a goroutine switch.
-	k.receiptIsDue = len(keys) == 1 && (by&needsReceipt != 0 || !k.waited)
-	for _, t := range k.tickets {
-		t.call, t.wantsReceipt = k, k.receiptIsDue
+	if k.ungranted = len(k.tickets); k.ungranted > 1 && cap(k.answers) < 2*k.ungranted {
+		k.answers = make(chan verdict, 2*k.ungranted)
 	}
 	c.submit(ctx, k.tickets, false)
 	return k, nil
 }
-
-func (k *call[K]) isUndecided() bool { return k.undecided > 0 && !k.refused }
 
 // ended returns what may cut the wait for the next answer short. It asks ctx only
 // when there is need, as that may allocate.
@@ -99,38 +105,48 @@ func (k *call[K]) next(ended <-chan struct{}) verdict {
 	}
 }
 
-// take notes what next returned, and reports whether it was an answer.
+// take notes what next returned, and reports whether the wait may go on.
 func (k *call[K]) take(v verdict) bool {
-	if k.receiptIsDue = false; v <= granted {
-		k.undecided--
-		k.refused = k.refused || v != granted
+	if k.receiptIsDue = false; v == granted {
+		k.ungranted--
+		return true
 	}
-	return v != done
+	k.refused = v < granted
+	return v == waiting
 }
 
-// finish ends the wait, with a hold and the context for its callback or with an error.
-func (k *call[K]) finish(ctx context.Context) (context.Context, Hold, error) {
-	if k.refused || ctx.Err() != nil || k.undecided > 0 {
-		return nil, Hold{}, k.abandon(ctx)
+// finish ends the wait, with a hold or with an error.
+func (k *call[K]) finish(ctx context.Context) (Hold, error) {
+	if k.ungranted > 0 || ctx.Err() != nil {
+		return Hold{}, k.abandon(ctx)
 	}
-
 	hold := holdOf(k.tickets)
 	if k.c.takesNotes {
 		k.c.observeGrant(ctx, k.tickets, hold)
-		ctx = k.c.callbackContext(ctx, k.tickets)
-	}
-	if k.own.call != nil {
-		k.waited = k.own.waited
-		return ctx, hold, nil // the owner recycles k with its ticket
 	}
 	for _, t := range k.tickets {
-		if t.call, k.waited = nil, t.waited; t.byKey {
-			t.returned.Store(true)
+		if t.call, k.waited = nil, t.waited; t.by&unlockByKey != 0 {
+			t.returned.Store(t.id)
 		}
 	}
 	k.letGo()
 	k.recycle()
-	return ctx, hold, nil
+	return hold, nil
+}
+
+// release ends a call that was granted and has kept its tickets.
+func (k *call[K]) release() {
+	if t := &k.own; t.by&ownTicket != 0 {
+		k.waited = t.waited
+		t.release(t.id) // the owner recycles k with it
+		return
+	}
+	for _, t := range k.tickets {
+		k.waited = t.waited
+		t.release(t.id)
+	}
+	k.letGo()
+	k.recycle()
 }
 
 // abandon undoes a call that was refused or whose ctx has ended, and says why.
@@ -161,55 +177,4 @@ func (k *call[K]) fail(ctx context.Context, err error) error {
 	k.c.observe(ctx, k.tickets, err)
 	k.discard()
 	return err
-}
-
-// discard recycles a call with its tickets, which are in no line.
-func (k *call[K]) discard() {
-	k.clear()
-	k.recycle()
-}
-
-func (c *Coordinator[K]) newCall() *call[K] {
-	if k, ok := c.calls.Get().(*call[K]); ok {
-		return k
-	}
-	c.start() // any call in the pool has seen to this
-	return &call[K]{c: c, answers: make(chan verdict, 2)}
-}
-
-func (k *call[K]) recycle() {
-	if cap(k.answers) <= 2*maxPooledKeys {
-		k.refused = false
-		k.c.calls.Put(k)
-	}
-}
-
-// recycleWithOwn is discard for a Do that has been released. It runs on the owner.
-func (k *call[K]) recycleWithOwn() {
-	k.own.forget()
-	k.tickets = k.tickets[:0]
-	k.c.calls.Put(k)
-}
-
-// exchange sends o a message that gets one answer, and returns that.
-func (c *Coordinator[K]) exchange(o *owner[K], op op, t *ticket[K], visit func(*shard[K])) verdict {
-	k := c.newCall()
-	k.visit = visit
-	o.mailbox.Send(message[K]{op: op, ticket: t, call: k})
-	answer := <-k.answers
-	k.visit = nil
-	k.recycle()
-	return answer
-}
-
-// ask runs visit on o's goroutine and waits for it. It is for this package's code
-// only: user code must never run on an owner.
-func (c *Coordinator[K]) ask(o *owner[K], visit func(*shard[K])) { c.exchange(o, opVisit, nil, visit) }
-
-// askAll asks one owner after another.
-func (c *Coordinator[K]) askAll(visit func(*shard[K])) {
-	c.start()
-	for _, o := range c.owners {
-		c.ask(o, visit)
-	}
 }

@@ -65,9 +65,8 @@ func Default() *Coordinator[string] { return &processWide }
 // A ctx that is done gives ctx.Err(), even on a free key. fn's error is returned
 // as it is, so it can match one of this package's: to tell them apart, use
 // [Coordinator.Lock].
-func (c *Coordinator[K]) Do(ctx context.Context, key K, fn func(context.Context) error, opts ...Option) (err error) {
-	_, err = c.acquire(ctx, []K{key}, opts, byDo, fn)
-	return err
+func (c *Coordinator[K]) Do(ctx context.Context, key K, fn func(context.Context) error, opts ...Option) error {
+	return c.do(ctx, []K{key}, opts, byDo, fn)
 }
 
 // DoValue is Do for an fn that has a result. It returns what fn returned, or the
@@ -90,13 +89,13 @@ func DoValue[K comparable, T any](ctx context.Context, d Doer[K], key K, fn func
 // Lock waits for key and returns a [Hold], which the caller must release. ctx
 // bounds the wait only. On an error the Hold is zero and nothing is held.
 func (c *Coordinator[K]) Lock(ctx context.Context, key K, opts ...Option) (Hold, error) {
-	return c.acquire(ctx, []K{key}, opts, byLock, nil)
+	return c.lock(ctx, []K{key}, opts, byLock)
 }
 
 // TryLock is [Coordinator.Lock] with [NoWait]: it takes key if that needs no
 // wait, and otherwise returns [ErrBusy]. It passes no waiter, unless by [Priority].
 func (c *Coordinator[K]) TryLock(key K, opts ...Option) (Hold, error) {
-	return c.acquire(background, []K{key}, opts, byTryLock, nil)
+	return c.lock(background, []K{key}, opts, byTryLock)
 }
 
 // DoAll is [Coordinator.Do] for several keys: fn runs while all are held.
@@ -113,13 +112,12 @@ func (c *Coordinator[K]) TryLock(key K, opts ...Option) (Hold, error) {
 // context's. Duplicates count once, an empty list runs fn after the usual checks,
 // and opts apply to every key. The slice is neither changed nor kept.
 func (c *Coordinator[K]) DoAll(ctx context.Context, keys []K, fn func(context.Context) error, opts ...Option) error {
-	_, err := c.acquire(ctx, keys, opts, byDoAll, fn)
-	return err
+	return c.do(ctx, keys, opts, byDoAll, fn)
 }
 
 // LockAll takes keys as [Coordinator.DoAll] does, and returns one [Hold] for them all.
 func (c *Coordinator[K]) LockAll(ctx context.Context, keys []K, opts ...Option) (Hold, error) {
-	return c.acquire(ctx, keys, opts, byLockAll, nil)
+	return c.lock(ctx, keys, opts, byLockAll)
 }
 
 // Refresh asks [Config.PermitsFor] again, on the caller's goroutine, for every key

@@ -157,7 +157,7 @@ func (g *Group[K]) give(keys []K, fn func(context.Context) error, opts []Option,
 	}
 	for _, ticket := range t.tickets {
 		keycheck.CopyText(&ticket.key, g.copyKey) // the owner reads it after Go has returned
-		ticket.task, ticket.keyIsCopy, ticket.wantsReceipt = t, true, false
+		ticket.task, ticket.keyIsCopy = t, true
 	}
 	c.submit(g.ctx, t.tickets, true)
 

@@ -24,6 +24,9 @@ func (l *line[K]) next() *ticket[K] {
 	return nil
 }
 
+// isFull reports whether the holders have taken every permit, so that nobody fits.
+func (l *line[K]) isFull() bool { return l.taken >= l.permits }
+
 func (l *line[K]) addWaiter(t *ticket[K]) {
 	if l.waiters == nil {
 		l.waiters = new(queue[K])

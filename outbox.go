@@ -31,8 +31,8 @@ func (b *outbox[K]) add(t *task[K], v verdict) {
 }
 
 // flush hands the batches over. An owner must not block on a group, so it stops early
-// if a message comes first, and then reports true with that message in m.
-func (b *outbox[K]) flush(mailbox <-chan message[K], m *message[K]) bool {
+// if a message comes first, and then returns that message.
+func (b *outbox[K]) flush(mailbox <-chan message[K]) (m message[K], interrupted bool) {
 	for first := b.batches.first(); first != nil; first = b.batches.first() {
 		b.batches.remove(&first.link) // before the send, after which it is the group's
 		inbox, e := first.group.inbox, event[K]{kind: reported, batch: first}
@@ -43,10 +43,10 @@ func (b *outbox[K]) flush(mailbox <-chan message[K], m *message[K]) bool {
 		}
 		select {
 		case inbox <- e:
-		case *m = <-mailbox:
+		case m = <-mailbox:
 			b.batches.pushFront(&first.link, first)
-			return true
+			return m, true
 		}
 	}
-	return false
+	return m, false
 }

@@ -35,18 +35,31 @@ func (q *queue[K]) first() *ticket[K] {
 func (q *queue[K]) isMixed() bool { return q.tails != nil && q.tails.Len() > 0 }
 
 func (q *queue[K]) insert(t *ticket[K]) {
-	if t.several {
+	if t.by&severalKeys != 0 {
 		q.several++
 	}
-	if !q.isMixed() {
-		last := q.tickets.last()
-		if last == nil || last.Priority == t.Priority {
-			q.tickets.push(&t.link, t)
-			return
-		}
-		if q.tails == nil {
-			q.tails = btree.NewG(treeDegree, func(a, b tail[K]) bool { return a.priority < b.priority })
-		}
+	if last := q.tickets.last(); last != nil && (last.Priority != t.Priority || q.isMixed()) {
+		q.insertByPriority(t)
+	} else {
+		q.tickets.push(&t.link, t)
+	}
+}
+
+func (q *queue[K]) remove(t *ticket[K]) {
+	if t.by&severalKeys != 0 {
+		q.several--
+	}
+	if q.isMixed() {
+		q.passTailOn(t)
+	}
+	q.tickets.remove(&t.link)
+}
+
+func (q *queue[K]) insertByPriority(t *ticket[K]) {
+	if q.tails == nil {
+		q.tails = btree.NewG(treeDegree, func(a, b tail[K]) bool { return a.priority < b.priority })
+	}
+	if last := q.tickets.last(); !q.isMixed() {
 		q.tails.ReplaceOrInsert(tail[K]{last.Priority, last})
 	}
 
@@ -63,19 +76,14 @@ func (q *queue[K]) insert(t *ticket[K]) {
 	q.tails.ReplaceOrInsert(tail[K]{t.Priority, t})
 }
 
-func (q *queue[K]) remove(t *ticket[K]) {
-	if t.several {
-		q.several--
+// passTailOn keeps tails true when t, which is about to leave, is one of them.
+func (q *queue[K]) passTailOn(t *ticket[K]) {
+	isPeer := func(other *ticket[K]) bool { return other != nil && other.Priority == t.Priority }
+	switch ahead := q.tickets.before(&t.link); {
+	case isPeer(q.tickets.after(&t.link)): // t is no tail
+	case isPeer(ahead):
+		q.tails.ReplaceOrInsert(tail[K]{t.Priority, ahead})
+	default:
+		q.tails.Delete(tail[K]{priority: t.Priority})
 	}
-	if q.isMixed() {
-		isPeer := func(other *ticket[K]) bool { return other != nil && other.Priority == t.Priority }
-		switch ahead := q.tickets.before(&t.link); {
-		case isPeer(q.tickets.after(&t.link)): // t is no tail
-		case isPeer(ahead):
-			q.tails.ReplaceOrInsert(tail[K]{t.Priority, ahead})
-		default:
-			q.tails.Delete(tail[K]{priority: t.Priority})
-		}
-	}
-	q.tickets.remove(&t.link)
 }

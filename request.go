@@ -1,23 +1,19 @@
 package keylock
 
 // How every request, a call's or a task's, becomes tickets and reaches its owners.
-// That runs on the caller, so bad input and user code never reach an owner. Tickets
-// are recycled by whoever has them last.
+// That runs on the caller, so bad input and user code never reach an owner.
 
 import (
 	"context"
 	"fmt"
 )
 
-// A request with more keys than this leaves nothing behind for reuse.
-const maxPooledKeys = 64
-
 // A request is what a call or a task asks for: one ticket for each distinct key.
 type request[K comparable] struct {
 	tickets []*ticket[K]
 	one     [1]*ticket[K] // the array behind tickets, for most
 	// The first ticket, if the request lasts until its release. Others come from their
-	// owner's pool, which is slower.
+	// owner's pool, which is slower, and copy their terms from this one.
 	own ticket[K]
 }
 
@@ -25,11 +21,11 @@ type request[K comparable] struct {
 type method uint8
 
 const (
-	byDo      = callsBack | ownTicket
+	byDo      = ownTicket
 	byLock    = unlockByKey
 	byTryLock = unlockByKey | neverWaits
 	byReserve = needsReceipt
-	byDoAll   = listOfKeys | arrivalOrder | callsBack
+	byDoAll   = listOfKeys | arrivalOrder
 	byLockAll = listOfKeys | arrivalOrder
 	byGo      = arrivalOrder | ownTicket
 	byGoAll   = listOfKeys | arrivalOrder | ownTicket
@@ -37,66 +33,88 @@ const (
 
 const (
 	unlockByKey  method = 1 << iota // Unlock may release its hold
-	callsBack                       // it runs an fn and then releases
 	ownTicket                       // no Hold of it gets out, so none can be released twice
 	neverWaits                      // as with NoWait
-	needsReceipt                    // it returns once it is in line
+	needsReceipt                    // a ticket that has to wait says so at once
 	listOfKeys                      // its errors name an index
 	arrivalOrder                    // it cannot have a priority
+	severalKeys                     // it may have other tickets; added by addTickets
 )
 
 // prepare makes every check that needs no owner, and fills in r's tickets. After an
 // error r still has to be cleared.
 func (c *Coordinator[K]) prepare(ctx context.Context, r *request[K], keys []K, opts []Option, by method) (err error) {
-	req := Request{Weight: 1, NoWait: by&neverWaits != 0}
+	r.own.Request = Request{} // a filled literal would be built aside and copied
+	r.own.by, r.own.Weight, r.own.NoWait = by, 1, by&neverWaits != 0
 	if len(opts) > 0 {
-		if err = req.fold(opts); err != nil {
+		if err = r.own.fold(opts); err != nil {
 			return err
 		}
-		if req.Priority != 0 && by&arrivalOrder != 0 {
-			return fmt.Errorf("%w: Priority is %d, but calls for several keys and groups keep arrival order", ErrInvalid, req.Priority)
+		if r.own.Priority != 0 && by&arrivalOrder != 0 {
+			return priorityError(r.own.Priority)
 		}
 	}
-	if r.tickets == nil {
-		r.tickets = r.one[:0]
+	if by&listOfKeys == 0 {
+		err = c.addTicket(r, keys[0], noIndex, nil)
+	} else {
+		err = c.addTickets(r, keys)
 	}
-	var seen map[K]struct{}
-	if len(keys) > 1 {
-		seen = make(map[K]struct{}, len(keys))
-	}
-	for i, key := range keys {
-		if by&listOfKeys == 0 {
-			i = noIndex
-		}
-		if !c.plainKeys {
-			if key, err = c.cfg.canonical(key); err != nil {
-				return atIndex(i, err)
-			}
-		}
-		if seen != nil {
-			if seen[key] = struct{}{}; len(seen) == len(r.tickets) {
-				continue // a duplicate
-			}
-		}
-		permits := c.cfg.permits(key)
-		if err = checkPermits(permits, req.Weight); err != nil {
-			return atIndex(i, err)
-		}
-		t := &r.own
-		if o := c.ownerOf(key); by&ownTicket != 0 && len(r.tickets) == 0 {
-			t.owner = o
-		} else {
-			t = newTicket(o)
-		}
-		t.Request = req
-		t.key, t.permits, t.index = key, permits, int32(i)
-		t.byKey, t.several = by&unlockByKey != 0, len(keys) > 1
-		r.tickets = append(r.tickets, t)
+	if err != nil {
+		return err
 	}
 	if c.takesNotes {
 		c.addNotes(r.tickets)
 	}
 	return c.admit(ctx)
+}
+
+func priorityError(priority int) error {
+	return fmt.Errorf("%w: Priority is %d, but calls for several keys and groups keep arrival order", ErrInvalid, priority)
+}
+
+func (c *Coordinator[K]) addTickets(r *request[K], keys []K) error {
+	if len(keys) > 1 {
+		r.own.by |= severalKeys
+	}
+	seen := make(map[K]struct{}, len(keys))
+	for i, key := range keys {
+		if err := c.addTicket(r, key, i, seen); err != nil {
+			return atIndex(i, err)
+		}
+	}
+	return nil
+}
+
+// addTicket gives r a ticket for key, unless key is among those seen.
+func (c *Coordinator[K]) addTicket(r *request[K], key K, index int, seen map[K]struct{}) (err error) {
+	if !c.plainKeys {
+		if key, err = c.cfg.canonical(key); err != nil {
+			return err
+		}
+	}
+	if seen != nil {
+		if seen[key] = struct{}{}; len(seen) == len(r.tickets) {
+			return nil
+		}
+	}
+	permits := c.cfg.permits(key)
+	if err = checkPermits(permits, r.own.Weight); err != nil {
+		return err
+	}
+	t := &r.own
+	if o := c.ownerOf(key); t.by&ownTicket != 0 && len(r.tickets) == 0 {
+		t.key, t.owner = key, o
+	} else {
+		t = newTicket(o)
+		t.by, t.key, t.call = r.own.by, key, r.own.call
+		t.Request = r.own.Request
+	}
+	t.permits, t.index = permits, int32(index)
+	if r.tickets == nil {
+		r.tickets = r.one[:0]
+	}
+	r.tickets = append(r.tickets, t)
+	return nil
 }
 
 // admit says why no request may be made with ctx now, or returns nil.
@@ -151,50 +169,4 @@ func (c *Coordinator[K]) callbackContext(ctx context.Context, tickets []*ticket[
 		return ctx
 	}
 	return context.WithValue(ctx, c, tickets[0].job())
-}
-
-// A pooled ticket is reused only with the owner that it was made for, which lets that
-// owner read its id whenever a stale Hold is released.
-func newTicket[K comparable](o *owner[K]) *ticket[K] {
-	if t, ok := o.tickets.Get().(*ticket[K]); ok {
-		return t
-	}
-	return &ticket[K]{owner: o}
-}
-
-// recycle is for whoever has a ticket last, its sender or its owner, once it is in no line.
-func recycle[K comparable](t *ticket[K]) {
-	t.forget()
-	if t.returned.Load() {
-		t.returned.Store(false)
-	}
-	t.owner.tickets.Put(t)
-}
-
-// clear recycles r's tickets, which are in no line.
-func (r *request[K]) clear() {
-	for _, t := range r.tickets {
-		if t == &r.own {
-			t.forget()
-		} else {
-			recycle(t)
-		}
-	}
-	r.letGo()
-}
-
-// letGo empties r of tickets that live on without it.
-func (r *request[K]) letGo() {
-	if len(r.tickets) > maxPooledKeys {
-		r.tickets = nil
-	} else if len(r.tickets) > 1 {
-		clear(r.tickets)
-	}
-	r.tickets = r.tickets[:0]
-}
-
-// forget drops what a ticket that is in no line would keep alive.
-func (t *ticket[K]) forget() {
-	var noKey K
-	t.key, t.keyIsCopy, t.Label, t.notes, t.call, t.task = noKey, false, "", nil, nil, nil
 }

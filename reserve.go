@@ -100,9 +100,11 @@ func (k *call[K]) redeem(ctx context.Context) (context.Context, Hold, error) {
 	if k.c.cfg.DetectDeadlocks && ctx.Err() == nil {
 		k.c.watch(ctx, k.tickets, false) // only now is it known which callback waits
 	}
-	for k.isUndecided() && k.take(k.next(k.ended(ctx))) {
+	for k.ungranted > 0 && !k.refused && k.take(k.next(k.ended(ctx))) {
 	}
-	return k.finish(ctx)
+	inner := k.c.callbackContext(ctx, k.tickets) // first, as finish recycles k
+	hold, err := k.finish(ctx)
+	return inner, hold, err
 }
 
 func (k *call[K]) cancel() {

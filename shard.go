@@ -38,14 +38,16 @@ func (s *shard[K]) init(epoch time.Time, maxWaiters, maxIdle int) {
 
 // tick moves the time on, and fails the waiters whose deadline has come.
 func (s *shard[K]) tick(now time.Duration) {
-	if s.now = now; now >= s.deadlines.earliest() {
+	if s.now = now; s.deadlines.count > 0 {
 		s.expire()
 	}
 }
 
 func (s *shard[K]) expire() {
-	for t := s.deadlines.due(s.now); t != nil; t = s.deadlines.due(s.now) {
-		s.dismiss(t, timedOut)
+	for s.now >= s.deadlines.earliest() {
+		if t := s.deadlines.due(s.now); t != nil {
+			s.dismiss(t, timedOut)
+		}
 	}
 }
 
@@ -132,7 +134,11 @@ func (s *shard[K]) close() {
 
 // advance grants the waiters at the head of e's line for as long as they fit.
 func (s *shard[K]) advance(e *entry[K]) {
-	for t := e.next(); t != nil; t = e.next() {
+	for !e.isFull() {
+		t := e.next()
+		if t == nil {
+			return
+		}
 		s.dequeue(t)
 		s.grant(t)
 	}
@@ -155,7 +161,7 @@ func (s *shard[K]) enqueue(t *ticket[K]) {
 		s.deadlines.add(t)
 	}
 	s.tally.contended++
-	if t.verdict, t.waited = waiting, true; t.wantsReceipt {
+	if t.verdict, t.waited = waiting, true; t.by&needsReceipt != 0 {
 		s.tell(t, waiting)
 	}
 }

@@ -140,6 +140,9 @@ func (s *script) run(fields []string) {
 		s.t.Fatalf("unknown command %q", verb)
 	}
 	for _, n := range s.shard.out {
+		if t := n.ticket; n.verdict == granted && t.by&unlockByKey != 0 {
+			t.returned.Store(t.id) // as Lock does when it returns
+		}
 		s.printVerdict(n.ticket, n.verdict)
 	}
 	s.shard.out = nil
@@ -149,12 +152,18 @@ func (s *script) run(fields []string) {
 func (s *script) newTickets(c command) []*ticket[string] {
 	name, keys := c.words[0], c.words[1:]
 	s.tickets[name] = nil
+	by := needsReceipt
+	if len(keys) > 1 {
+		by |= severalKeys
+	}
+	if c.has("lock") {
+		by |= byLock
+	}
 	for _, key := range keys {
 		t := &ticket[string]{
 			key: key, Request: c.request(name), permits: c.number("permits", s.permits), index: noIndex,
-			wantsReceipt: true, several: len(keys) > 1, byKey: c.has("lock"), notes: &notes[string]{explain: c.has("explain")},
+			by: by, notes: &notes[string]{explain: c.has("explain")},
 		}
-		t.returned.Store(t.byKey)
 		s.tickets[name] = append(s.tickets[name], t)
 	}
 	return s.tickets[name]

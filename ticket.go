@@ -13,20 +13,18 @@ type ticket[K comparable] struct {
 	// What is asked for.
 	key K
 	Request
-	permits   int   // the key's limit, as the sender knows it
-	index     int32 // of key in the sender's list, or noIndex
-	keyIsCopy bool  // key borrows no buffer, so the table may keep it
-	several   bool  // the request has other tickets
-	byKey     bool  // made by Lock or TryLock
-	// Set as those return. Until then the sender may still give the grant back, so
-	// Unlock must leave it alone.
-	returned     atomic.Bool
-	wantsReceipt bool // if there is no verdict at once, say so
+	permits   int    // the key's limit, as the sender knows it
+	index     int32  // of key in the sender's list, or noIndex
+	by        method // how it was asked for
+	keyIsCopy bool   // key borrows no buffer, so the table may keep it
 
 	// What became of it.
 	verdict verdict
 	waited  bool
 	notes   *notes[K]
+	// Set to id as Lock and TryLock return. Until then the sender may still give the
+	// grant back, so Unlock must leave it alone.
+	returned atomic.Uint64
 
 	// Where messages and verdicts go. The shard uses none of these.
 	owner *owner[K]
@@ -41,8 +39,9 @@ type ticket[K comparable] struct {
 	shardLink link[ticket[K]] // among the shard's
 }
 
-func (t *ticket[K]) isInLine() bool  { return t.id != 0 }
-func (t *ticket[K]) isWaiting() bool { return t.id != 0 && t.verdict == waiting }
+func (t *ticket[K]) isInLine() bool     { return t.id != 0 }
+func (t *ticket[K]) isWaiting() bool    { return t.id != 0 && t.verdict == waiting }
+func (t *ticket[K]) isUnlockable() bool { return t.returned.Load() == t.id } // of a holder
 
 // A verdict is an owner's answer. The refusals come first, in the order in which
 // they take precedence when a request for several keys meets more than one.

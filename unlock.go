@@ -41,7 +41,7 @@ func (s *shard[K]) oldestUnlockable(e *entry[K], kind holdKind) *ticket[K] {
 		return s.unlockIndexOf(e).oldest(kind)
 	}
 	for t := range e.holders.all() {
-		if kinds := kindsOf(&t.Request); t.returned.Load() && slices.Contains(kinds[:], kind) {
+		if kinds := kindsOf(&t.Request); t.isUnlockable() && slices.Contains(kinds[:], kind) {
 			return t
 		}
 	}
@@ -73,7 +73,7 @@ func (s *shard[K]) unlockIndexOf(e *entry[K]) *unlockIndex[K] {
 	}
 	for _, t := range slices.Backward(newer) {
 		x.seen[t.stub()] = struct{}{}
-		if kinds := kindsOf(&t.Request); t.byKey {
+		if kinds := kindsOf(&t.Request); t.by&unlockByKey != 0 {
 			for _, kind := range slices.Compact(kinds[:]) {
 				x.byKind[kind] = append(x.byKind[kind], t.stub())
 			}
@@ -89,7 +89,7 @@ func (x *unlockIndex[K]) oldest(kind holdKind) *ticket[K] {
 		x.byKind[kind] = stubs
 	}
 	for _, s := range stubs { // it passes only holds whose Lock is about to return
-		if s.isCurrent() && s.ticket.returned.Load() {
+		if s.isCurrent() && s.ticket.isUnlockable() {
 			return s.ticket
 		}
 	}

@@ -11,15 +11,16 @@ import (
 func TestUnlockDoesNotPassTheSameHoldersAgain(t *testing.T) {
 	var s shard[string]
 	s.init(time.Time{}, 0, 0)
-	hold := func(label string, byKey bool) *ticket[string] {
-		held := &ticket[string]{key: "k", Request: Request{Shared: true, Label: label}, permits: 1, byKey: byKey}
-		held.returned.Store(byKey)
-		s.acquire(held)
+	hold := func(label string, by method) *ticket[string] {
+		held := &ticket[string]{key: "k", Request: Request{Shared: true, Label: label}, permits: 1, by: by}
+		if s.acquire(held); by == byLock {
+			held.returned.Store(held.id)
+		}
 		return held
 	}
 	var others []*ticket[string]
 	for i := range 1000 {
-		others = append(others, hold(strconv.Itoa(i), false))
+		others = append(others, hold(strconv.Itoa(i), byDo))
 	}
 	require.Nil(t, s.unlock("k", holdKind{}))
 	for _, other := range others[1:999] {
@@ -27,7 +28,7 @@ func TestUnlockDoesNotPassTheSameHoldersAgain(t *testing.T) {
 	}
 	for i := range 100 {
 		label := strconv.Itoa(i)
-		first, second := hold("", true), hold(label, true)
+		first, second := hold("", byLock), hold(label, byLock)
 		require.Same(t, second, s.unlock("k", holdKind{shared: true, label: label}))
 		require.Same(t, first, s.unlock("k", holdKind{}))
 	}

@@ -44,6 +44,10 @@ type Counts struct {
 // Observe adds one sample.
 func (c *Counts) Observe(d time.Duration) {
 	c.total++
+	if d == 0 { // as for most waits
+		c.buckets[0]++
+		return
+	}
 	c.nanos += float64(d)
 	// Of the bounds with as many bits as d, at most one can be below it.
 	i := int(firstOfLength[bits.Len64(uint64(max(0, d)))])

@@ -13,8 +13,9 @@ import "sync/atomic"
 
 // A Mailbox carries messages to one reader, in order.
 type Mailbox[M any] struct {
-	messages chan M
 	count    atomic.Int64
+	_        [56]byte // every sender writes count, so the reader's fields are on another cache line
+	messages chan M
 	reader   func() // kept as a func value, so that starting it allocates nothing
 }
 
