@@ -27,23 +27,25 @@ type owner[K comparable] struct {
 	drained chan struct{} // if not nil, closed once no key is in use
 }
 
+// A message is two words, which a channel copies much faster than more.
 type message[K comparable] struct {
 	op     op
 	ticket *ticket[K]
-	id     uint64   // for opRelease
-	call   *call[K] // gets the one answer to opPeek, opUnlock and opVisit
 }
 
-type op uint8
+type op uint64
 
 const (
 	opAcquire op = iota // the ticket gets a verdict
-	opRelease           // not answered; the ticket is the owner's to recycle
 	opLeave             // release or withdraw; the ticket is given back with left
-	opPeek              // answered with the ticket's verdict so far
-	opUnlock            // answered with done or notHeld
-	opVisit             // run call.visit; answered with done
-	opWake              // the timer fired; not answered
+	opWake              // the timer fired; no ticket, and not answered
+
+	// Questions, whose ticket is a call's own and joins no line.
+	opPeek   // answered with the verdict so far of call.about
+	opUnlock // answered with done or notHeld
+	opVisit  // run call.visit; answered with done
+
+	opRelease // plus the id to release; not answered, and the ticket is the owner's to recycle
 )
 
 func newOwner[K comparable](life *life, maxWaiters, maxIdle int) *owner[K] {
@@ -106,11 +108,11 @@ func (o *owner[K]) serve(m message[K]) {
 		s.close()
 	}
 
-	switch m.op {
-	case opAcquire:
+	switch {
+	case m.op == opAcquire:
 		s.acquire(t)
-	case opRelease:
-		if t.id != m.id {
+	case m.op >= opRelease:
+		if t.id != uint64(m.op-opRelease) {
 			break
 		}
 		if s.release(t); t.by&ownTicket != 0 {
@@ -118,21 +120,21 @@ func (o *owner[K]) serve(m message[K]) {
 		} else {
 			recycle(t)
 		}
-	case opLeave:
+	case m.op == opLeave:
 		s.leave(t)
-	case opWake:
+	case m.op == opWake:
 		o.disarm() // so that serveBatch sets it again
 	default:
 		answer := o.answer(m)
 		o.deliver() // so that whoever asked finds every earlier verdict
-		m.call.answers <- answer
+		t.call.answers <- answer
 	}
 }
 
 func (o *owner[K]) answer(m message[K]) verdict {
 	switch t := m.ticket; m.op {
 	case opPeek:
-		return t.verdict
+		return t.call.about.verdict
 	case opUnlock:
 		released := o.shard.unlock(t.key, kindOf(&t.Request))
 		if released == nil {
@@ -140,7 +142,7 @@ func (o *owner[K]) answer(m message[K]) verdict {
 		}
 		recycle(released)
 	case opVisit:
-		m.call.visit(&o.shard)
+		t.call.visit(&o.shard)
 	}
 	return done
 }

@@ -17,7 +17,8 @@ type call[K comparable] struct {
 
 	// Set by the caller before it sends.
 	request[K]
-	visit func(*shard[K])
+	visit func(*shard[K]) // for opVisit
+	about *ticket[K]      // for opPeek
 
 	// The caller's own.
 	ungranted    int // tickets whose grant is unread

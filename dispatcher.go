@@ -144,7 +144,7 @@ func (d *dispatcher[K]) denial(t *task[K]) error {
 	}
 	var denied []*ticket[K]
 	for _, ticket := range t.tickets {
-		if d.c.exchange(ticket.owner, opPeek, ticket, nil) < granted {
+		if d.c.peek(ticket) < granted {
 			denied = append(denied, ticket)
 		}
 	}

@@ -42,11 +42,9 @@ func (c *Coordinator[K]) unlock(key K, like Request) bool {
 	if err != nil {
 		return false
 	}
-	c.start()
-	t := newTicket(c.ownerOf(key)) // it only carries the question, and joins no line
-	defer recycle(t)
-	t.key, t.Request = key, like
-	return c.exchange(t.owner, opUnlock, t, nil) == done
+	k := c.newCall()
+	k.own.key, k.own.Request = key, like
+	return k.exchange(c.ownerOf(key), opUnlock) == done
 }
 
 func holdOf[K comparable](tickets []*ticket[K]) Hold {
@@ -61,7 +59,7 @@ func holdOf[K comparable](tickets []*ticket[K]) Hold {
 }
 
 func (t *ticket[K]) release(id uint64) {
-	t.owner.mailbox.Send(message[K]{op: opRelease, ticket: t, id: id})
+	t.owner.mailbox.Send(message[K]{opRelease + op(id), t})
 }
 
 type stubs[K comparable] []stub[K]

@@ -151,7 +151,7 @@ func (c *Coordinator[K]) submit(ctx context.Context, tickets []*ticket[K], seeTh
 
 func sendEach[K comparable](op op, tickets []*ticket[K]) {
 	for _, t := range tickets {
-		t.owner.mailbox.Send(message[K]{op: op, ticket: t})
+		t.owner.mailbox.Send(message[K]{op, t})
 	}
 }
 

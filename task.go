@@ -53,7 +53,7 @@ func (t *task[K]) mayBeRefused() bool {
 
 func (t *task[K]) wasRefused() bool {
 	return slices.ContainsFunc(t.tickets, func(ticket *ticket[K]) bool {
-		v := t.group.c.exchange(ticket.owner, opPeek, ticket, nil)
+		v := t.group.c.peek(ticket)
 		waitedFirst := v == timedOut && ticket.Timeout > 0 // that is a failure, however soon
 		return v < granted && !waitedFirst
 	})
@@ -64,7 +64,7 @@ func (t *task[K]) takeBack() error {
 	g := t.group
 	sendEach(opLeave, t.tickets)
 	for _, ticket := range t.tickets {
-		g.c.exchange(ticket.owner, opPeek, ticket, nil) // to know that it has left
+		g.c.peek(ticket) // to know that it has left
 	}
 	err := failure(context.Background(), t.tickets)
 	g.c.observe(g.ctx, t.tickets, err)
