@@ -94,7 +94,7 @@ func (o *owner[K]) serveBatch(first message[K]) int {
 		close(o.drained)
 		o.drained = nil
 	}
-	if at := o.shard.deadlines.earliest(); at != never && (o.armedAt == 0 || at < o.armedAt) {
+	if at := o.shard.deadlines.floor; at != never && (o.armedAt == 0 || at < o.armedAt) {
 		o.arm(at, now)
 	}
 	return 1 + queued

@@ -77,7 +77,11 @@ func (c *Coordinator[K]) join(ctx context.Context, keys []K, opts []Option, by m
 		k.discard()
 		return nil, err
 	}
-	if k.ungranted = len(k.tickets); k.ungranted > 1 && cap(k.answers) < 2*k.ungranted {
+	if k.ungranted = len(k.tickets); k.ungranted == 1 && !c.takesNotes {
+		k.tickets[0].send(opAcquire) // all that submit would do
+		return k, nil
+	}
+	if cap(k.answers) < 2*k.ungranted {
 		k.answers = make(chan verdict, 2*k.ungranted)
 	}
 	c.submit(ctx, k.tickets, false)

@@ -18,8 +18,9 @@ const (
 type deadlines[K comparable] struct {
 	tree  *btree.BTreeG[deadline[K]]
 	count int
-	// No deadline is before floor. It is not raised when a waiter leaves, so most
-	// waiters come and go without a search for the earliest or a change to the timer.
+	// No deadline is before floor, which is never if there is none. Otherwise it is not
+	// raised when a waiter leaves, so most come and go without a search for the earliest
+	// or a change to the timer.
 	floor time.Duration
 }
 
@@ -37,7 +38,7 @@ func (d *deadlines[K]) add(t *ticket[K]) {
 		d.tree = btree.NewWithFreeListG(treeDegree, before, btree.NewFreeListG[deadline[K]](treeFreeNodes))
 	}
 	at := t.since + t.Timeout
-	d.floor = min(at, d.earliest())
+	d.floor = min(at, d.floor)
 	d.tree.ReplaceOrInsert(deadline[K]{at, t.id, t})
 	d.count++
 }
@@ -49,15 +50,9 @@ func (d *deadlines[K]) remove(t *ticket[K]) {
 	} else {
 		d.tree.Delete(deadline[K]{at: t.since + t.Timeout, id: t.id})
 	}
-	d.count--
-}
-
-// earliest returns a time that no deadline is before.
-func (d *deadlines[K]) earliest() time.Duration {
-	if d.count == 0 {
-		return never
+	if d.count--; d.count == 0 {
+		d.floor = never
 	}
-	return d.floor
 }
 
 // due returns the first waiter if its deadline has passed, and raises floor to that deadline.

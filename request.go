@@ -149,6 +149,8 @@ func (c *Coordinator[K]) submit(ctx context.Context, tickets []*ticket[K], seeTh
 	}
 }
 
+func (t *ticket[K]) send(op op) { t.owner.mailbox.Send(message[K]{op, t}) }
+
 func sendEach[K comparable](op op, tickets []*ticket[K]) {
 	for _, t := range tickets {
 		t.owner.mailbox.Send(message[K]{op, t})

@@ -32,22 +32,20 @@ type notice[K comparable] struct {
 }
 
 func (s *shard[K]) init(epoch time.Time, maxWaiters, maxIdle int) {
-	s.epoch, s.maxWaiters = epoch, maxWaiters
+	s.epoch, s.maxWaiters, s.deadlines.floor = epoch, maxWaiters, never
 	s.keys.init(maxIdle)
 }
 
 // tick moves the time on, and fails the waiters whose deadline has come.
 func (s *shard[K]) tick(now time.Duration) {
-	if s.now = now; s.deadlines.count > 0 {
+	if s.now = now; now >= s.deadlines.floor {
 		s.expire()
 	}
 }
 
 func (s *shard[K]) expire() {
-	for s.now >= s.deadlines.earliest() {
-		if t := s.deadlines.due(s.now); t != nil {
-			s.dismiss(t, timedOut)
-		}
+	for t := s.deadlines.due(s.now); t != nil; t = s.deadlines.due(s.now) {
+		s.dismiss(t, timedOut)
 	}
 }
 
