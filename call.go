@@ -27,43 +27,8 @@ type call[K comparable] struct {
 	waited       bool // its last granted ticket had to; kept across uses
 }
 
-// lock is every call that returns a Hold. The wait is inlined here and in do, and the
-// public methods are small enough to be inlined in their callers: after a goroutine
-// switch, the processor mispredicts the return from every frame.
-func (c *Coordinator[K]) lock(ctx context.Context, keys []K, opts []Option, by method) (Hold, error) {
-	k, err := c.join(ctx, keys, opts, by)
-	if err != nil {
-		return Hold{}, err
-	}
-	for k.ungranted > 0 && k.take(k.next(k.ended(ctx))) {
-	}
-	return k.finish(ctx)
-}
-
-// do is every call that runs an fn. It keeps its tickets meanwhile, and needs no Hold.
-func (c *Coordinator[K]) do(ctx context.Context, keys []K, opts []Option, by method, fn func(context.Context) error) error {
-	if fn == nil {
-		return errNilFn
-	}
-	k, err := c.join(ctx, keys, opts, by)
-	if err != nil {
-		return err
-	}
-	for k.ungranted > 0 && k.take(k.next(k.ended(ctx))) {
-	}
-	if k.ungranted > 0 || ctx.Err() != nil {
-		return k.abandon(ctx)
-	}
-	defer k.release()
-	if c.takesNotes {
-		c.observe(ctx, k.tickets, nil)
-		ctx = c.callbackContext(ctx, k.tickets)
-	}
-	return fn(ctx)
-}
-
 // join is the one way in for every call. It checks the request and sends it to its
-// owners; finish, release or abandon must follow.
+// owners. wait follows, and then run or finish.
 func (c *Coordinator[K]) join(ctx context.Context, keys []K, opts []Option, by method) (_ *call[K], err error) {
 	k := c.newCall()
 	// A receipt comes promptly, and so needs no select on the context. If the last
@@ -86,6 +51,14 @@ func (c *Coordinator[K]) join(ctx context.Context, keys []K, opts []Option, by m
 	}
 	c.submit(ctx, k.tickets, false)
 	return k, nil
+}
+
+// wait returns once every ticket is granted, one is refused, or ctx has ended. Do and
+// lock have its loop written out: after a goroutine switch, the processor mispredicts
+// the return from every frame.
+func (k *call[K]) wait(ctx context.Context) {
+	for k.ungranted > 0 && k.take(k.next(k.ended(ctx))) {
+	}
 }
 
 // ended returns what may cut the wait for the next answer short. It asks ctx only
@@ -120,7 +93,34 @@ func (k *call[K]) take(v verdict) bool {
 	return v == waiting
 }
 
-// finish ends the wait, with a hold or with an error.
+// run ends a call by running fn, or with the reason why not. It keeps the tickets meanwhile.
+func (k *call[K]) run(ctx context.Context, fn func(context.Context) error) error {
+	if k.ungranted > 0 || ctx.Err() != nil {
+		return k.abandon(ctx)
+	}
+	defer k.release()
+	if k.c.takesNotes {
+		k.c.observe(ctx, k.tickets, nil)
+		ctx = k.c.callbackContext(ctx, k.tickets)
+	}
+	return fn(ctx)
+}
+
+func (k *call[K]) release() {
+	if t := &k.own; t.by&ownTicket != 0 {
+		k.waited = t.waited
+		t.release(t.id) // the owner recycles k with it
+		return
+	}
+	for _, t := range k.tickets {
+		k.waited = t.waited
+		t.release(t.id)
+	}
+	k.letGo()
+	k.recycle()
+}
+
+// finish ends a call by handing its tickets on as a hold, or with the reason why not.
 func (k *call[K]) finish(ctx context.Context) (Hold, error) {
 	if k.ungranted > 0 || ctx.Err() != nil {
 		return Hold{}, k.abandon(ctx)
@@ -137,21 +137,6 @@ func (k *call[K]) finish(ctx context.Context) (Hold, error) {
 	k.letGo()
 	k.recycle()
 	return hold, nil
-}
-
-// release ends a call that was granted and has kept its tickets.
-func (k *call[K]) release() {
-	if t := &k.own; t.by&ownTicket != 0 {
-		k.waited = t.waited
-		t.release(t.id) // the owner recycles k with it
-		return
-	}
-	for _, t := range k.tickets {
-		k.waited = t.waited
-		t.release(t.id)
-	}
-	k.letGo()
-	k.recycle()
 }
 
 // abandon undoes a call that was refused or whose ctx has ended, and says why.

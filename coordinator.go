@@ -66,7 +66,16 @@ func Default() *Coordinator[string] { return &processWide }
 // as it is, so it can match one of this package's: to tell them apart, use
 // [Coordinator.Lock].
 func (c *Coordinator[K]) Do(ctx context.Context, key K, fn func(context.Context) error, opts ...Option) error {
-	return c.do(ctx, []K{key}, opts, byDo, fn)
+	if fn == nil {
+		return errNilFn
+	}
+	k, err := c.join(ctx, []K{key}, opts, byDo)
+	if err != nil {
+		return err
+	}
+	for k.ungranted > 0 && k.take(k.next(k.ended(ctx))) { // k.wait
+	}
+	return k.run(ctx, fn)
 }
 
 // DoValue is Do for an fn that has a result. It returns what fn returned, or the
@@ -98,6 +107,16 @@ func (c *Coordinator[K]) TryLock(key K, opts ...Option) (Hold, error) {
 	return c.lock(background, []K{key}, opts, byTryLock)
 }
 
+func (c *Coordinator[K]) lock(ctx context.Context, keys []K, opts []Option, by method) (Hold, error) {
+	k, err := c.join(ctx, keys, opts, by)
+	if err != nil {
+		return Hold{}, err
+	}
+	for k.ungranted > 0 && k.take(k.next(k.ended(ctx))) { // k.wait
+	}
+	return k.finish(ctx)
+}
+
 // DoAll is [Coordinator.Do] for several keys: fn runs while all are held.
 //
 // It joins every key's line without waiting for any, and any two calls for
@@ -112,7 +131,15 @@ func (c *Coordinator[K]) TryLock(key K, opts ...Option) (Hold, error) {
 // context's. Duplicates count once, an empty list runs fn after the usual checks,
 // and opts apply to every key. The slice is neither changed nor kept.
 func (c *Coordinator[K]) DoAll(ctx context.Context, keys []K, fn func(context.Context) error, opts ...Option) error {
-	return c.do(ctx, keys, opts, byDoAll, fn)
+	if fn == nil {
+		return errNilFn
+	}
+	k, err := c.join(ctx, keys, opts, byDoAll)
+	if err != nil {
+		return err
+	}
+	k.wait(ctx)
+	return k.run(ctx, fn)
 }
 
 // LockAll takes keys as [Coordinator.DoAll] does, and returns one [Hold] for them all.

@@ -100,7 +100,8 @@ func (k *call[K]) redeem(ctx context.Context) (context.Context, Hold, error) {
 	if k.c.cfg.DetectDeadlocks && ctx.Err() == nil {
 		k.c.watch(ctx, k.tickets, false) // only now is it known which callback waits
 	}
-	for k.ungranted > 0 && !k.refused && k.take(k.next(k.ended(ctx))) {
+	if !k.refused {
+		k.wait(ctx)
 	}
 	inner := k.c.callbackContext(ctx, k.tickets) // first, as finish recycles k
 	hold, err := k.finish(ctx)
