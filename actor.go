@@ -27,7 +27,7 @@ type owner[K comparable] struct {
 	drained chan struct{} // if not nil, closed once no key is in use
 }
 
-// A message is two words, which a channel copies much faster than more.
+// A message is two words, which a channel copies faster than more.
 type message[K comparable] struct {
 	op     op
 	ticket *ticket[K]

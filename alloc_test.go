@@ -56,6 +56,14 @@ func TestOneKeyCallsDoNotAllocate(t *testing.T) {
 	})
 }
 
+func TestDoAllOfAFewKeysDoesNotAllocate(t *testing.T) {
+	onThreads(t, config{}, func(t *testing.T, c *coordinator) {
+		ctx, keys := t.Context(), []string{"a", "b", "a", "c"}
+		require.NoError(t, c.DoAll(ctx, keys, nothing))
+		assert.Zero(t, testing.AllocsPerRun(200, func() { _ = c.DoAll(ctx, keys, nothing) }))
+	})
+}
+
 func TestWaitingDoesNotAllocate(t *testing.T) {
 	onThreads(t, config{}, func(t *testing.T, c *coordinator) {
 		ctx, cancel := context.WithCancel(t.Context())

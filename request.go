@@ -153,7 +153,7 @@ func (t *ticket[K]) send(op op) { t.owner.mailbox.Send(message[K]{op, t}) }
 
 func sendEach[K comparable](op op, tickets []*ticket[K]) {
 	for _, t := range tickets {
-		t.owner.mailbox.Send(message[K]{op, t})
+		t.send(op)
 	}
 }
 

@@ -45,7 +45,14 @@ func (t *table[K]) find(key K) *entry[K] {
 // use returns key's entry and counts it as in use. If it has no holder, the
 // caller must give it one.
 func (t *table[K]) use(key K, isCopy bool, now time.Duration) *entry[K] {
-	e := t.entries[key]
+	// A hot key is mostly the last to have come into use or fallen idle, and then needs no hash.
+	e := t.inUse.last()
+	if e == nil {
+		e = t.idle.last()
+	}
+	if e == nil || e.key != key {
+		e = t.entries[key]
+	}
 	switch {
 	case e == nil:
 		e = t.add(key, isCopy)
