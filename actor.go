@@ -20,11 +20,11 @@ type owner[K comparable] struct {
 	tickets sync.Pool // of *ticket[K]
 
 	life    *life
-	shard   shard[K]
 	outbox  outbox[K]
 	timer   *time.Timer   // for the earliest deadline; made when first needed
 	armedAt time.Duration // when the timer fires; 0 if it is not set
 	drained chan struct{} // if not nil, closed once no key is in use
+	shard   shard[K]
 }
 
 // A message is two words, which a channel copies faster than more.

@@ -30,8 +30,10 @@ func (t *table[K]) evict(e *entry[K]) {
 	t.idle.remove(&e.link)
 	delete(t.entries, e.key)
 	var noKey K
-	e.key = noKey
-	t.spare.put(e)
+	if t.spare != nil {
+		t.spares.put(t.spare)
+	}
+	e.key, t.spare, t.hot = noKey, e, nil
 	t.evicted++
 
 	// A map never gives memory back, and maps.Clone keeps its size.

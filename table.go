@@ -23,11 +23,13 @@ type table[K comparable] struct {
 	peak    int            // the most that this map has held
 	inUse   list[entry[K]] // longest in use first
 	uses    uint32
-	spare   pool[entry[K]] // evicted
+	hot     *entry[K] // tried before the map, while one key is asked for again and again
 
 	idle    list[entry[K]] // least recently used first
 	maxIdle int
 	evicted uint64
+	spare   *entry[K]      // the last evicted, which a stream of new keys takes straight back
+	spares  pool[entry[K]] // the others
 }
 
 func (t *table[K]) init(maxIdle int) {
@@ -45,13 +47,11 @@ func (t *table[K]) find(key K) *entry[K] {
 // use returns key's entry and counts it as in use. If it has no holder, the
 // caller must give it one.
 func (t *table[K]) use(key K, isCopy bool, now time.Duration) *entry[K] {
-	// A hot key is mostly the last to have come into use or fallen idle, and then needs no hash.
-	e := t.inUse.last()
-	if e == nil {
-		e = t.idle.last()
-	}
+	e := t.hot
 	if e == nil || e.key != key {
-		e = t.entries[key]
+		if e, t.hot = t.entries[key], nil; e != nil && e.order == t.uses {
+			t.hot = e
+		}
 	}
 	switch {
 	case e == nil:
@@ -68,7 +68,10 @@ func (t *table[K]) use(key K, isCopy bool, now time.Duration) *entry[K] {
 }
 
 func (t *table[K]) add(key K, isCopy bool) *entry[K] {
-	e := t.spare.get()
+	e := t.spare
+	if t.spare = nil; e == nil {
+		e = t.spares.get()
+	}
 	if e.key = key; !isCopy {
 		keycheck.CopyText(&e.key, strings.Clone)
 	}
