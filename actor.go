@@ -88,7 +88,9 @@ func (o *owner[K]) serveBatch(first message[K]) int {
 	for range queued {
 		o.serve(o.mailbox.Receive())
 	}
-	o.deliver()
+	if len(o.shard.out) > 0 {
+		o.deliver()
+	}
 
 	if o.drained != nil && o.shard.keys.inUse.len == 0 {
 		close(o.drained)

@@ -13,7 +13,7 @@ func (l *line[K]) admits(r *Request) bool {
 	if first := l.waiters.first(); first != nil && r.Priority <= first.Priority {
 		return false
 	}
-	return l.holders.len == 0 || l.usage().fits(r)
+	return l.usage().fits(r)
 }
 
 // next returns the waiter to grant now, if any. Only the first can be.

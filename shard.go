@@ -62,7 +62,7 @@ func (s *shard[K]) acquire(t *ticket[K]) {
 	s.arrivals++
 	t.id, t.entry, t.key = s.arrivals, e, e.key
 	switch {
-	case e.admits(&t.Request):
+	case e.holders.len == 0 || e.admits(&t.Request):
 		s.grant(t)
 	case t.NoWait:
 		s.refuse(t, busy)
