@@ -360,6 +360,18 @@ func TestIdleEntriesAreEvictedLeastRecentlyUsedFirst(t *testing.T) {
 	requirePermits(t, c, "b", 0) // a key in use is never evicted
 }
 
+// An evicted entry has the zero key, and must not be taken for that key's.
+func TestEvictingAHotKeyLeavesTheEmptyKeyAlone(t *testing.T) {
+	c := keylock.Must(keylock.New(config{Shards: 1, MaxIdleKeys: -1}))
+	defer mustLock(t, c, "").Release()
+	hot := mustLock(t, c, "hot")
+	_, err := c.TryLock("hot")
+	require.ErrorIs(t, err, keylock.ErrBusy)
+	hot.Release()
+	_, err = c.TryLock("")
+	assert.ErrorIs(t, err, keylock.ErrBusy)
+}
+
 func TestMaxIdleKeysIsATotal(t *testing.T) {
 	for limit, want := range map[int]int{-1: 0, 0: 128, 1: 1, 7: 7} {
 		inBubble(t, config{MaxIdleKeys: limit}, func(t *testing.T, c *coordinator) {
