@@ -20,7 +20,8 @@ func attempt[T any](ctx context.Context, l *link, patience, toSend time.Duration
 		var none T
 		return none, err
 	}
-	return race(ctx, l.copies(), l.copyAfter()+toSend, func(ctx context.Context) (T, error) {
+	ctx, blame := l.watchLogin(ctx)
+	value, err := race(ctx, l.copies(), l.copyAfter()+toSend, func(ctx context.Context) (T, error) {
 		began := time.Now()
 		value, err := call(ctx)
 		if err == nil {
@@ -28,6 +29,7 @@ func attempt[T any](ctx context.Context, l *link, patience, toSend time.Duration
 		}
 		return value, err
 	})
+	return value, blame(err)
 }
 
 // copyAfter follows etcd's pace, so that copies add no load to one that is merely slow.

@@ -21,7 +21,7 @@ type Config struct {
 	Prefix string
 
 	// TTL is about how long a dead process keeps its keys. 0 means 15 s. It is at
-	// least 2 s, and is rounded up to seconds.
+	// least 2 s, and is rounded up to seconds. The lease in etcd is one second longer.
 	TTL time.Duration
 
 	// Margin is how long before the lease can end a holder is told. 0 means TTL/3.

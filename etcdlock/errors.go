@@ -46,7 +46,7 @@ func (l *link) failure(err error, what string) *rules.Failure {
 		kind = rules.TooManyOps
 	case is(rpctypes.ErrRequestTooLarge), code == codes.ResourceExhausted: // past a size limit of gRPC's
 		kind = rules.TooLarge
-	case is(rpctypes.ErrNoSpace, rpctypes.ErrCorrupt, rpctypes.ErrPermissionDenied, rpctypes.ErrUserEmpty, rpctypes.ErrAuthFailed),
+	case is(rpctypes.ErrNoSpace, rpctypes.ErrCorrupt, rpctypes.ErrPermissionDenied, rpctypes.ErrUserEmpty, rpctypes.ErrAuthFailed, errStaleLogin),
 		is(rpctypes.ErrInvalidAuthToken, rpctypes.ErrAuthOldRevision) && l.client.Token != "", // which is never refreshed
 		code == codes.Unimplemented:
 		kind = rules.Final

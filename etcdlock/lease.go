@@ -9,6 +9,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/keylock/keylock/etcdlock/internal/rules"
+	"github.com/keylock/keylock/etcdlock/internal/view"
 )
 
 func seconds(n int64) time.Duration { return time.Duration(n) * time.Second }
@@ -18,12 +19,12 @@ func (o *owner) GrantLease(patience time.Duration) {
 	o.helpers.Go(func() {
 		sent := time.Now()
 		granted, err := attempt(o.ctx, &o.link, patience, 0, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) {
-			return o.client.Grant(ctx, int64(o.TTL/time.Second))
+			return o.client.Grant(ctx, min(clientv3.MaxLeaseTTL, int64((o.TTL+view.Rounding)/time.Second)))
 		})
 		if f := o.failure(err, "grant a lease for records"); f != nil {
 			o.post(func() { o.rules.LeaseFailed(f) })
 		} else {
-			o.post(func() { o.rules.LeaseGranted(int64(granted.ID), sent, seconds(granted.TTL)) })
+			o.post(func() { o.rules.LeaseGranted(int64(granted.ID), sent, seconds(granted.TTL)-view.Rounding) })
 		}
 	})
 }
@@ -53,7 +54,7 @@ func (o *owner) Keep(k *rules.Keeper) (stop func()) {
 type renewal struct {
 	sent   time.Time
 	ttl    time.Duration
-	err    error
+	failed *rules.Failure
 	stream *leaseStream // to use again, if not nil
 }
 
@@ -81,8 +82,8 @@ func (l *link) keep(ctx context.Context, k *rules.Keeper) {
 		}
 		select {
 		case r := <-renewals:
-			if r.err != nil {
-				k.Failed(r.sent, time.Now(), l.failure(r.err, "renew the lease"))
+			if r.failed != nil {
+				k.Failed(r.sent, time.Now(), r.failed)
 				r.stream.close()
 			} else {
 				k.Renewed(r.sent, r.ttl)
@@ -96,27 +97,38 @@ func (l *link) keep(ctx context.Context, k *rules.Keeper) {
 	}
 }
 
-// renew fills r in. With a password, the client logs in for each stream that it opens,
-// so one is kept. Otherwise none is, since a proxy answers a new one sooner.
+// renew fills r in. See view.Renewal for why it takes two calls.
 func (l *link) renew(lease context.Context, id int64, r *renewal) {
 	ctx, cancel := context.WithTimeout(lease, l.TTL-l.Margin)
 	defer cancel()
-	if r.err = l.reach(ctx); r.err != nil {
+	if r.failed = l.failure(l.keepAlive(ctx, lease, id, r), "renew the lease"); r.failed != nil {
 		return
 	}
-	if l.client.Password == "" || l.client.ActiveConnection() == nil {
-		var renewed *clientv3.LeaseKeepAliveResponse
-		if renewed, r.err = l.client.KeepAliveOnce(ctx, clientv3.LeaseID(id)); r.err == nil {
-			r.ttl = seconds(renewed.TTL)
-		}
-		return
+	took := time.Since(r.sent)
+	left, err := attempt(ctx, l, l.TTL, 0, func(ctx context.Context) (*clientv3.LeaseTimeToLiveResponse, error) {
+		return l.client.TimeToLive(ctx, clientv3.LeaseID(id))
+	})
+	if r.failed = l.failure(err, "renew the lease"); r.failed == nil {
+		r.ttl, r.failed = view.Renewal{Took: took, Left: left.TTL, Granted: left.GrantedTTL}.Lasts()
+	}
+}
+
+// keepAlive keeps its stream if the client has a password, since it then logs in for each
+// one that it opens. Otherwise it does not, since a proxy answers a new one sooner.
+func (l *link) keepAlive(ctx, lease context.Context, id int64, r *renewal) error {
+	if err := l.reach(ctx); err != nil {
+		return err
+	}
+	if !l.logsIn() {
+		_, err := l.client.KeepAliveOnce(ctx, clientv3.LeaseID(id))
+		return err
 	}
 	if r.stream == nil {
 		r.stream = new(leaseStream)
 		r.stream.ctx, r.stream.cancel = context.WithCancel(lease)
 	}
 	defer context.AfterFunc(ctx, r.stream.cancel)()
-	r.ttl, r.err = r.stream.renew(pb.NewLeaseClient(l.client.ActiveConnection()), id)
+	return r.stream.renew(pb.NewLeaseClient(l.client.ActiveConnection()), id)
 }
 
 type leaseStream struct {
@@ -125,10 +137,10 @@ type leaseStream struct {
 	open   pb.Lease_LeaseKeepAliveClient
 }
 
-func (s *leaseStream) renew(client pb.LeaseClient, id int64) (ttl time.Duration, err error) {
+func (s *leaseStream) renew(client pb.LeaseClient, id int64) (err error) {
 	if s.open == nil {
 		if s.open, err = client.LeaseKeepAlive(s.ctx); err != nil {
-			return 0, err
+			return err
 		}
 	}
 	_ = s.open.Send(&pb.LeaseKeepAliveRequest{ID: id}) // Recv says why it failed
@@ -136,7 +148,7 @@ func (s *leaseStream) renew(client pb.LeaseClient, id int64) (ttl time.Duration,
 	if err == nil && renewed.TTL <= 0 {
 		err = rpctypes.ErrLeaseNotFound
 	}
-	return seconds(renewed.GetTTL()), err
+	return err
 }
 
 func (s *leaseStream) close() {

@@ -65,7 +65,11 @@ func (s *stub) KeepAliveOnce(context.Context, clientv3.LeaseID) (*clientv3.Lease
 	if s.down.Load() {
 		return nil, errDown
 	}
-	return &clientv3.LeaseKeepAliveResponse{TTL: 15}, nil
+	return &clientv3.LeaseKeepAliveResponse{TTL: 16}, nil
+}
+
+func (s *stub) TimeToLive(context.Context, clientv3.LeaseID, ...clientv3.LeaseOption) (*clientv3.LeaseTimeToLiveResponse, error) {
+	return &clientv3.LeaseTimeToLiveResponse{TTL: 15, GrantedTTL: 16}, nil
 }
 
 func (s *stub) Revoke(context.Context, clientv3.LeaseID) (*clientv3.LeaseRevokeResponse, error) {

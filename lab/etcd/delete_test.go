@@ -55,6 +55,17 @@ func TestDeletingAWaitersRecordFailsThatCallAlone(t *testing.T) {
 	behind.granted()
 }
 
+func TestDeletedCounterLosesEveryHoldAtTheNextCall(t *testing.T) {
+	s := newSite(t)
+	c := s.process(config{})
+	hold := lock(t, c, "k")
+	keylock.Must(s.admin.Delete(t.Context(), string(s.get("/#/c/").Kvs[0].Key)))
+	requireBusy(t, s.process(config{}), "k")
+	require.NoError(t, context.Cause(hold.Context()))
+	lock(t, c, "another")
+	requireLost(t, hold)
+}
+
 func TestHolderLearnsOfADeleteThatItsWatchMissed(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)

@@ -51,6 +51,7 @@ func TestMain(m *testing.M) {
 		child()
 		return
 	}
+	flag.StringVar(&embedded.Binary, "etcd", "", "start servers from the etcd program at this `path`, in place of the embedded one")
 	// The parallel tests mostly wait, so more of them fit than there are cores.
 	if err := flag.Set("test.parallel", "8"); err != nil {
 		panic(err)
@@ -92,8 +93,8 @@ func ownSite(t *testing.T, members int, adjust ...func(*embed.Config)) *site {
 }
 
 // authSite has the users root and user, each with a role of that name. Its admin is root.
-func authSite(t *testing.T) *site {
-	s := ownSite(t, 1, func(cfg *embed.Config) { cfg.BcryptCost = 4 })
+func authSite(t *testing.T, adjust ...func(*embed.Config)) *site {
+	s := ownSite(t, 1, append(adjust, func(cfg *embed.Config) { cfg.BcryptCost = 4 })...)
 	for _, name := range []string{"root", "user"} {
 		keylock.Must(s.admin.UserAdd(t.Context(), name, "secret"))
 		keylock.Must(s.admin.RoleAdd(t.Context(), name))

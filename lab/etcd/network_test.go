@@ -13,11 +13,11 @@ import (
 
 // A cable is a TCP proxy to each member, which can be cut.
 type cable struct {
-	endpoints []string
-	whole     atomic.Pointer[chan struct{}] // closed while traffic flows
-	era       atomic.Pointer[era]
-	uplink    atomic.Int64 // bytes a second towards etcd; 0 is no limit
-	dialled   atomic.Int64 // connections so far
+	endpoints         []string
+	requests, replies gate
+	era               atomic.Pointer[era]
+	uplink            atomic.Int64 // bytes a second towards etcd; 0 is no limit
+	dialled           atomic.Int64 // connections so far
 }
 
 // An era ends by closing the connections made in it.
@@ -50,23 +50,30 @@ func (s *site) cableTo(members ...string) *cable {
 }
 
 // cut holds all bytes back, in silence, until mend delivers them late.
-func (c *cable) cut() {
+func (c *cable) cut()        { c.requests.shut(); c.replies.shut() }
+func (c *cable) mend()       { c.requests.open(); c.replies.open() }
+func (c *cable) isCut() bool { return c.requests.isShut() }
+
+// A gate is one direction of a cable. Its channel is closed while bytes pass.
+type gate struct{ atomic.Pointer[chan struct{}] }
+
+func (g *gate) shut() {
 	held := make(chan struct{})
-	c.whole.Store(&held)
+	g.Store(&held)
 }
 
-func (c *cable) isCut() bool {
+func (g *gate) isShut() bool {
 	select {
-	case <-*c.whole.Load():
+	case <-*g.Load():
 		return false
 	default:
 		return true
 	}
 }
 
-func (c *cable) mend() {
-	if c.isCut() {
-		close(*c.whole.Load())
+func (g *gate) open() {
+	if g.isShut() {
+		close(*g.Load())
 	}
 }
 
@@ -88,8 +95,8 @@ func (c *cable) carry(near net.Conn, member string) {
 		return
 	}
 	defer far.Close()
-	go func() { _, _ = io.Copy(gated{ctx, c, far}, throttled{c, near}); end() }()
-	go func() { _, _ = io.Copy(gated{ctx, c, near}, far); end() }()
+	go func() { _, _ = io.Copy(gated{ctx, &c.requests, far}, throttled{c, near}); end() }()
+	go func() { _, _ = io.Copy(gated{ctx, &c.replies, near}, far); end() }()
 	<-ctx.Done()
 }
 
@@ -107,14 +114,14 @@ func (t throttled) Read(p []byte) (int, error) {
 }
 
 type gated struct {
-	ctx   context.Context
-	cable *cable
-	to    io.Writer
+	ctx  context.Context
+	gate *gate
+	to   io.Writer
 }
 
 func (g gated) Write(p []byte) (int, error) {
 	select {
-	case <-*g.cable.whole.Load():
+	case <-*g.gate.Load():
 		return g.to.Write(p)
 	case <-g.ctx.Done():
 		return 0, g.ctx.Err()

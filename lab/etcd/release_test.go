@@ -23,10 +23,11 @@ import (
 	"github.com/keylock/keylock/etcdlock"
 )
 
-const releaseCommit = "fa961bc"
+// releases are the first, which trusts its watch and does not mark where a batch ends, and the last.
+var releases = []string{"fa961bc", "5e81021"}
 
 // buildReleasedWorker returns the path of testdata/worker, built from releaseCommit.
-func buildReleasedWorker(t *testing.T) string {
+func buildReleasedWorker(t *testing.T, releaseCommit string) string {
 	tree := t.TempDir()
 	run := func(dir, name string, args ...string) error {
 		cmd := exec.CommandContext(t.Context(), name, args...)
@@ -84,8 +85,12 @@ func (s *site) presentProcess() doer {
 }
 
 func TestBesideTheRelease(t *testing.T) {
-	worker := buildReleasedWorker(t)
+	for _, commit := range releases {
+		t.Run(commit, func(t *testing.T) { testBeside(t, buildReleasedWorker(t, commit)) })
+	}
+}
 
+func testBeside(t *testing.T, worker string) {
 	t.Run("no update is lost and tokens grow", func(t *testing.T) {
 		const rounds, key = 50, "a key/with %41 and \xff"
 		s := newSite(t)

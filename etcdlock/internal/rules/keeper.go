@@ -12,7 +12,7 @@ type Keeper struct {
 
 	timing  Timing
 	rng     *rand.Rand
-	renewed time.Time // when the latest renewal that succeeded was sent
+	renewed time.Time // when the renewal that gave the most time was sent
 	next    time.Time
 	retry   Retry
 }
@@ -47,12 +47,14 @@ func (k *Keeper) spacing() time.Duration {
 	return max(firstPause, min(t.Beat()/2, (t.TTL-t.Margin-t.Beat())/5))
 }
 
-// Renewed counts from when the renewal was sent, since the reply may have been slow,
-// and with the TTL that the store gave, since it may raise a short one.
+// Renewed says that the lease lives for at least ttl after sent. It counts from then,
+// since the reply may have been slow. A renewal that gave little is repeated early.
 func (k *Keeper) Renewed(sent time.Time, ttl time.Duration) {
-	if sent.After(k.renewed) {
-		k.renewed, k.next, k.retry = sent, sent.Add(k.timing.Beat()), Retry{}
-		k.Lease.update(func(s *standing) { *s = standing{until: sent.Add(ttl - k.timing.Margin)} })
+	until := sent.Add(ttl - k.timing.Margin)
+	if until.After(k.Lease.standing.Load().until) {
+		rest := max(k.spacing(), k.timing.Beat()-max(0, k.timing.TTL-ttl))
+		k.renewed, k.next, k.retry = sent, sent.Add(rest), Retry{}
+		k.Lease.update(func(s *standing) { *s = standing{until: until} })
 	}
 }
 

@@ -108,7 +108,7 @@ func (w *world) finished(c *call) {
 	w.holding = slices.DeleteFunc(w.holding, func(other *call) bool { return other == c })
 	_, stored := w.store.records[c.path]
 	switch lost := c.warned || c.Lease.Lost(w.now) != nil; {
-	case lost && w.faults&(drops|delays|pauses|cuts|revokes) == 0 && !w.robbed[c.path] && !c.p.hurried:
+	case lost && w.faults&(drops|delays|pauses|cuts|revokes|jams) == 0 && !w.robbed[c.path] && !c.p.hurried:
 		w.fail("%s was lost, though nothing kept its lease from being renewed", c.Label)
 	case lost:
 		w.lost++

@@ -26,6 +26,7 @@ const (
 	revokes
 	evictions // of one record, by hand
 	restarts
+	jams       // of a proxy
 	faultKinds = iota
 )
 
@@ -48,6 +49,8 @@ func (w *world) injectFaults() {
 	case w.strikes(cuts, 12):
 		w.logf("%s is cut off for %v", p.name, until.Sub(w.now))
 		p.cutUntil = until
+	case w.strikes(jams, 6):
+		p.jam()
 	case w.strikes(compactions, 4):
 		w.store.compact()
 	case w.strikes(revokes, 12) && len(w.store.leases) > 0:
@@ -84,13 +87,7 @@ var (
 
 // ask has the store serve a call any number of times, and gives p one answer.
 func ask[T any](p *process, patience time.Duration, serve func() (T, *rules.Failure), answer func(T, *rules.Failure)) {
-	w, answered := p.world, false
-	once := func(value T, f *rules.Failure) {
-		if !answered {
-			answered = true
-			p.whenRunning(func() { answer(value, f) })
-		}
-	}
+	w, once := p.world, answerOnce(p, patience, answer)
 	send := func() {
 		p.carry(func() {
 			value, f := serve()
@@ -100,5 +97,17 @@ func ask[T any](p *process, patience time.Duration, serve func() (T, *rules.Fail
 	if send(); w.strikes(repeats, 8) {
 		w.after(w.upTo(pick(w, []time.Duration{time.Millisecond, beat})), send)
 	}
-	w.after(patience, func() { once(*new(T), silence) })
+}
+
+// answerOnce passes on the first reply to a call, or silence if none comes in time.
+func answerOnce[T any](p *process, patience time.Duration, answer func(T, *rules.Failure)) (reply func(T, *rules.Failure)) {
+	answered := false
+	reply = func(value T, f *rules.Failure) {
+		if !answered {
+			answered = true
+			p.whenRunning(func() { answer(value, f) })
+		}
+	}
+	p.after(patience, func() { reply(*new(T), silence) })
+	return reply
 }

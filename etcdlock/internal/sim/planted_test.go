@@ -34,6 +34,7 @@ var bugs = []struct{ name, file, old, new string }{
 	{"the smallest limit does not bind", "view/lines.go", "min(p.permits(), l.permits())", "p.permits()"},
 	{"the margin is on the wrong side", "rules/keeper.go", "ttl - k.timing.Margin", "ttl + k.timing.Margin"},
 	{"a lease counts from the reply", "rules/lease.go", "k.Renewed(sent, ttl)", "k.Renewed(m.now, ttl)"},
+	{"a renewal's reply is believed", "view/lease.go", "r.Took + min(time.Duration(r.Left)*time.Second, ", "min(forever, "},
 	{"a lost lease is revoked under its holders", "rules/lease.go", "l != m.lease && l.holders == 0 && ", "l != m.lease && "},
 	{"Close does not wait for holders", "rules/lease.go", " && m.lease.holders == 0", ""},
 	{"a batch that lost is taken as stored", "rules/batch.go", "e.Value.(*Request).Seq <= found.LastSeq", "e.Value.(*Request).Seq < found.LastSeq"},

@@ -24,6 +24,7 @@ type process struct {
 	released         bool // it writes records as the first release does
 	closing, hurried bool
 
+	proxy   proxy
 	mailbox []func()
 	armedAt time.Time
 	warned  map[*rules.Lease]time.Time // when, by its keeper
@@ -34,7 +35,7 @@ type process struct {
 func (w *world) start() {
 	p := &process{world: w, name: fmt.Sprintf("%c", 'A'+len(w.processes)), released: w.oneIn(4), warned: map[*rules.Lease]time.Time{}}
 	p.rules = rules.New(timing, 50, rand.New(rand.NewPCG(w.rng.Uint64(), 0)), p)
-	p.view = view.New(p.rules, p)
+	p.view, p.proxy.waiting = view.New(p.rules, p), map[int64][]func(*rules.Failure){}
 	w.processes = append(w.processes, p)
 	p.makeCalls()
 }
@@ -133,11 +134,11 @@ func (p *process) Keep(k *rules.Keeper) (stop func()) {
 			p.post(func() {})
 			return
 		} else if duty == rules.Renew {
-			ask(p, ttl, func() (bool, *rules.Failure) { return true, p.store.renew(k.Lease.ID) }, func(_ bool, f *rules.Failure) {
+			p.renew(k.Lease.ID, func(lasts time.Duration, f *rules.Failure) {
 				if f != nil {
 					k.Failed(sent, p.now, f)
 				} else {
-					k.Renewed(sent, ttl)
+					k.Renewed(sent, lasts)
 				}
 				step()
 			})
@@ -152,6 +153,24 @@ func (p *process) Keep(k *rules.Keeper) (stop func()) {
 	}
 	p.after(0, step)
 	return stop
+}
+
+func (p *process) renew(lease int64, answer func(lasts time.Duration, f *rules.Failure)) {
+	sent := p.now
+	p.keepAlive(lease, func(f *rules.Failure) {
+		if f != nil {
+			answer(0, f)
+			return
+		}
+		took := p.now.Sub(sent)
+		p.timeToLive(lease, func(left int64, f *rules.Failure) {
+			if f != nil {
+				answer(0, f)
+			} else {
+				answer(view.Renewal{Took: took, Left: left, Granted: int64(granted / time.Second)}.Lasts())
+			}
+		})
+	})
 }
 
 func (p *process) Follow(session int) {

@@ -25,9 +25,10 @@ var (
 )
 
 const (
-	ttl    = 5 * time.Second
-	beat   = ttl / 5
-	prefix = view.Prefix("/p")
+	ttl     = 5 * time.Second
+	granted = ttl + view.Rounding
+	beat    = ttl / 5
+	prefix  = view.Prefix("/p")
 
 	stormLasts = 8 * ttl
 	calmLasts  = 8 * ttl // for late messages to land, and long holds to end

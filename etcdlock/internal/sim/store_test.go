@@ -123,13 +123,20 @@ func (s *store) renew(lease int64) *rules.Failure {
 	if _, lives := s.leases[lease]; !lives {
 		return leaseGone
 	}
-	s.leases[lease] = s.now.Add(ttl)
-	s.after(ttl, func() {
+	s.leases[lease] = s.now.Add(granted)
+	s.after(granted, func() {
 		if s.leases[lease].Equal(s.now) {
 			s.endLease(lease, "runs out")
 		}
 	})
 	return nil
+}
+
+func (s *store) timeToLive(lease int64) int64 {
+	if end, lives := s.leases[lease]; lives {
+		return int64(end.Sub(s.now) / time.Second)
+	}
+	return -1
 }
 
 const byHand = "is revoked by hand"

@@ -1,4 +1,5 @@
-// Package embedded runs real etcd members on loopback, inside this process and without fsync.
+// Package embedded runs real etcd members on loopback and without fsync, inside this
+// process unless [Binary] is set.
 package embedded
 
 import (
@@ -27,7 +28,7 @@ type Cluster struct {
 
 	dir     string
 	configs []*embed.Config
-	members []*embed.Etcd // nil while stopped
+	members []member // nil while stopped
 }
 
 // Start starts n members, each with its Config passed through adjust, and waits for a leader.
@@ -55,19 +56,30 @@ func Start(n int, adjust ...func(*embed.Config)) (*Cluster, error) {
 		cfg.InitialCluster = strings.Join(peers, ",")
 		err = errors.Join(err, c.Restart(i))
 	}
-	for giveUp := time.Now().Add(time.Minute); err == nil && c.Leader() < 0; time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(giveUp) {
-			err = errors.New("etcd elected no leader")
-		}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	for i := 0; i < n && err == nil; i++ {
+		err = await(ctx, func() bool { return c.isReady(i) && c.Leader() >= 0 })
 	}
 	if err != nil {
 		c.Close()
 		return nil, err
 	}
-	for _, m := range c.members {
-		<-m.Server.ReadyNotify()
-	}
 	return c, nil
+}
+
+func (c *Cluster) isReady(i int) bool {
+	ready, _ := c.members[i].state()
+	return ready
+}
+
+func await(ctx context.Context, holds func() bool) error {
+	for ; !holds(); time.Sleep(5 * time.Millisecond) {
+		if ctx.Err() != nil {
+			return fmt.Errorf("etcd did not come up: %w", ctx.Err())
+		}
+	}
+	return nil
 }
 
 // add makes room for a member, which is not yet started.
@@ -98,12 +110,7 @@ func (c *Cluster) AddLearner(ctx context.Context, admin clientv3.Cluster) (strin
 	if err := c.Restart(i); err != nil {
 		return "", err
 	}
-	select {
-	case <-c.members[i].Server.ReadyNotify():
-		return c.Endpoints[i], nil
-	case <-ctx.Done():
-		return "", ctx.Err()
-	}
+	return c.Endpoints[i], await(ctx, func() bool { return c.isReady(i) })
 }
 
 // freeURLs picks ports below the ephemeral range, so that no outgoing connection
@@ -125,15 +132,14 @@ func freeURLs(n int) ([]url.URL, error) {
 
 // Restart starts member i with the data that it had.
 func (c *Cluster) Restart(i int) (err error) {
-	c.members[i], err = embed.StartEtcd(c.configs[i])
+	c.members[i], err = startMember(c.configs[i])
 	return err
 }
 
 // Stop stops member i as a crash would, without handing over its leadership.
 func (c *Cluster) Stop(i int) {
 	if m := c.members[i]; m != nil {
-		m.Server.HardStop()
-		m.Close()
+		m.crash()
 		c.members[i] = nil
 	}
 }
@@ -141,7 +147,9 @@ func (c *Cluster) Stop(i int) {
 // Leader returns the index of the leader, or -1.
 func (c *Cluster) Leader() int {
 	for i, m := range c.members {
-		if m != nil && m.Server.Leader() == m.Server.MemberID() {
+		if m == nil {
+			continue
+		} else if _, leads := m.state(); leads {
 			return i
 		}
 	}
