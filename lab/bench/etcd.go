@@ -11,6 +11,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/concurrency"
+	"google.golang.org/grpc"
 
 	"github.com/keylock/keylock"
 	"github.com/keylock/keylock/etcdlock"
@@ -20,11 +21,11 @@ import (
 // A store is the etcd of the benchmarks, started when a row first needs it.
 type store struct{ cluster *embedded.Cluster }
 
-func (s *store) connect() *clientv3.Client {
+func (s *store) connect(opts ...grpc.DialOption) *clientv3.Client {
 	if s.cluster == nil {
 		s.cluster = keylock.Must(embedded.Start(1))
 	}
-	return keylock.Must(clientv3.New(embedded.ClientConfig(s.cluster.Endpoints)))
+	return keylock.Must(clientv3.New(embedded.ClientConfig(s.cluster.Endpoints, opts...)))
 }
 
 func (s *store) close() {

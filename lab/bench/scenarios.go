@@ -12,7 +12,7 @@ import (
 func tables(etcd *store, million int) []*table {
 	return []*table{
 		peerTable(million), groupTable(million), settingTable(), ownerTable(),
-		scaleTable(etcd, million), memoryTable(million), etcdTable(etcd),
+		scaleTable(etcd, million), memoryTable(million), etcdTable(etcd), trafficTable(etcd, million),
 	}
 }
 
