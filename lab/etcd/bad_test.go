@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"context"
 	"fmt"
 	"math"
 	"strings"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
@@ -136,4 +138,16 @@ func TestClosedClient(t *testing.T) {
 	waiter.failed(etcdlock.ErrUnavailable)
 	require.ErrorIs(t, c.Do(t.Context(), "other", nothing), etcdlock.ErrUnavailable)
 	requireLost(t, hold)
+}
+
+// This is what etcd before 3.4.20 fails.
+func TestReleaseUnderAFullQuotaSparesOtherHolds(t *testing.T) {
+	s := ownSite(t, 1)
+	c := s.process(config{})
+	released, kept := lock(t, c, "released"), lock(t, c, "kept")
+	alarm := &pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, Alarm: pb.AlarmType_NOSPACE, MemberID: s.get("/").Header.MemberId}
+	keylock.Must(pb.NewMaintenanceClient(s.admin.ActiveConnection()).Alarm(t.Context(), alarm))
+	released.Release()
+	eventually(t, "the release", func() bool { return s.get("/#/q/").Count == 1 || kept.Context().Err() != nil })
+	require.NoError(t, context.Cause(kept.Context()))
 }
