@@ -1,10 +1,10 @@
 package keylock
 
 import (
-	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/keylock/keylock/internal/mailbox"
+	"github.com/keylock/keylock/internal/shard"
 )
 
 const (
@@ -12,59 +12,47 @@ const (
 	maxKeptNotices = 256 // room for more is given back after a burst
 )
 
-// An owner is the loop around one shard: it feeds the shard messages and the time,
-// and delivers its verdicts. Its methods run on the goroutine that is in run. Others
-// use only the mailbox and the pool.
-type owner[K comparable] struct {
-	mailbox mailbox.Mailbox[message[K]]
-	tickets sync.Pool // of *ticket[K]
-
-	life    *life
-	outbox  outbox[K]
-	timer   *time.Timer   // for the earliest deadline; made when first needed
-	armedAt time.Duration // when the timer fires; 0 if it is not set
-	drained chan struct{} // if not nil, closed once no key is in use
-	shard   shard[K]
+// life is all that a coordinator's owners share: when it began, and whether it has ended.
+type life struct {
+	epoch time.Time
+	phase atomic.Int32
 }
-
-// A message is two words, which a channel copies faster than more.
-type message[K comparable] struct {
-	op     op
-	ticket *ticket[K]
-}
-
-type op uint64
 
 const (
-	opAcquire op = iota // the ticket gets a verdict
-	opLeave             // release or withdraw; the ticket is given back with left
-	opWake              // the timer fired; no ticket, and not answered
-
-	// Questions, whose ticket is a call's own and joins no line.
-	opPeek   // answered with the verdict so far of call.about
-	opUnlock // answered with done or notHeld
-	opVisit  // run call.visit; answered with done
-
-	opRelease // plus the id to release; not answered, and the ticket is the owner's to recycle
+	phaseOpen = iota
+	phaseDraining
+	phaseClosed
 )
 
-func newOwner[K comparable](life *life, maxWaiters, maxIdle int) *owner[K] {
+func (l *life) isOpen() bool   { return l.phase.Load() == phaseOpen }
+func (l *life) isClosed() bool { return l.phase.Load() == phaseClosed }
+
+// An owner is the loop around one shard: it feeds the shard messages and the time,
+// and delivers its verdicts. Its methods run on the goroutine that is in run.
+type owner[K comparable] struct {
+	address[K]
+	life     *life
+	shard    shard.Shard[K, route[K]]
+	outbox   outbox
+	timer    *time.Timer    // for the earliest deadline; made when first needed
+	armedAt  time.Duration  // when the timer fires; 0 if it is not set
+	draining []*question[K] // to be answered once no key is in use
+}
+
+// newOwner starts no goroutine: the first message does.
+func newOwner[K comparable](life *life, maxWaiters, maxIdle int) *address[K] {
 	o := &owner[K]{life: life}
-	o.shard.init(life.epoch, maxWaiters, maxIdle)
+	o.shard.Init(maxWaiters, &lru[shard.Entry[K, route[K]]]{limit: maxIdle})
 	o.mailbox.Init(mailboxSize, o.run)
-	return o
+	return &o.address
 }
 
 // run serves messages until none is left and nothing is held.
 func (o *owner[K]) run() {
 	for served := 0; ; {
 		served += o.serveBatch(o.mailbox.Receive())
-		for !o.outbox.isEmpty() {
-			if m, interrupted := o.outbox.flush(o.mailbox.Messages()); interrupted {
-				served += o.serveBatch(m)
-			}
-		}
-		if o.shard.keys.inUse.len > 0 && !o.shard.closed {
+		served += o.flush()
+		if o.shard.Count() > 0 && !o.shard.IsClosed() {
 			continue
 		}
 		o.disarm()
@@ -81,89 +69,105 @@ func (o *owner[K]) serveBatch(first message[K]) int {
 	queued := o.mailbox.Queued()
 	now := time.Since(o.life.epoch)
 	if o.life.isClosed() { // before a deadline can let anyone move up
-		o.shard.close()
+		o.shard.Close()
 	}
-	o.shard.tick(now)
+	o.shard.Tick(now)
 	o.serve(first)
 	for range queued {
 		o.serve(o.mailbox.Receive())
 	}
-	if len(o.shard.out) > 0 {
-		o.deliver()
-	}
+	o.deliver()
 
-	if o.drained != nil && o.shard.keys.inUse.len == 0 {
-		close(o.drained)
-		o.drained = nil
+	if o.draining != nil && o.shard.Count() == 0 {
+		for _, q := range o.draining {
+			q.served <- struct{}{}
+		}
+		o.draining = nil
 	}
-	if at := o.shard.deadlines.floor; at != never && (o.armedAt == 0 || at < o.armedAt) {
+	if at := o.shard.NextTick(); at != shard.Never && (o.armedAt == 0 || at < o.armedAt) {
 		o.arm(at, now)
 	}
 	return 1 + queued
 }
 
 func (o *owner[K]) serve(m message[K]) {
-	s, t := &o.shard, m.ticket
+	s, p, q := &o.shard, m.ticket.place(), m.question
 	// Checked before every message rather than on one from Close: a waiter failed
 	// on another shard may release a key here, which must then go to nobody.
 	if o.life.isClosed() {
-		s.close()
+		s.Close()
 	}
 
-	switch {
-	case m.op == opAcquire:
-		s.acquire(t)
-	case m.op >= opRelease:
-		if t.id != uint64(m.op-opRelease) {
-			break
+	switch m.op {
+	case opAcquire:
+		s.Acquire(p)
+	case opLeave:
+		s.Leave(p)
+	case opRelease:
+		if p.ID() == m.id {
+			s.Release(p)
+			o.reclaim(m.ticket)
 		}
-		if s.release(t); t.by&ownTicket != 0 {
-			t.call.recycleWithOwn()
-		} else {
-			recycle(t)
-		}
-	case m.op == opLeave:
-		s.leave(t)
-	case m.op == opWake:
+	case opWake:
 		o.disarm() // so that serveBatch sets it again
-	default:
-		answer := o.answer(m)
-		o.deliver() // so that whoever asked finds every earlier verdict
-		t.call.answers <- answer
-	}
-}
-
-func (o *owner[K]) answer(m message[K]) verdict {
-	switch t := m.ticket; m.op {
 	case opPeek:
-		return t.call.about.verdict
+		q.verdict = p.Verdict
 	case opUnlock:
-		released := o.shard.unlock(t.key, kindOf(&t.Request))
-		if released == nil {
-			return notHeld
+		p = s.Unlock(q.key, &q.like)
+		if q.unlocked = p != nil; q.unlocked {
+			o.reclaim((*keyTicket[K])(p))
 		}
-		recycle(released)
 	case opVisit:
-		t.call.visit(&o.shard)
+		q.visit(s)
+	case opDrain:
+		o.draining = append(o.draining, q)
+		return
 	}
-	return done
+	if q != nil {
+		o.deliver() // so that whoever asked finds every earlier verdict
+		q.served <- struct{}{}
+	}
 }
 
-// deliver sends the shard's verdicts, which cannot block. After a refusal, or left, a
-// ticket is its sender's again.
+// reclaim sees to the reuse of a ticket that has been released.
+func (o *owner[K]) reclaim(t *keyTicket[K]) {
+	if t.Route.from == nil {
+		t.recycle()
+	} else {
+		t.Route.from.hear(shard.Left, &o.outbox)
+	}
+}
+
+// deliver passes the shard's verdicts on. After a refusal, or Left, a ticket is its sender's again.
 func (o *owner[K]) deliver() {
-	out := o.shard.out
-	if o.shard.out = o.shard.out[:0]; cap(out) > maxKeptNotices {
-		o.shard.out = nil
+	out := o.shard.Out
+	if o.shard.Out = out[:0]; cap(out) > maxKeptNotices {
+		o.shard.Out = nil
 	}
 	for i, n := range out {
-		out[i].ticket = nil
-		if k := n.ticket.call; k != nil {
-			k.answers <- n.verdict
-		} else {
-			o.outbox.add(n.ticket.task, n.verdict)
+		out[i].Place = nil
+		n.Place.Route.from.hear(n.Verdict, &o.outbox)
+	}
+}
+
+// flush hands the outbox over. An owner must not block on a group, so it serves its
+// mailbox meanwhile, and returns how many messages it has served.
+func (o *owner[K]) flush() (served int) {
+	for o.outbox.Len() > 0 {
+		b := o.outbox.RemoveFirst() // before the send, after which it is the group's
+		select {
+		case b.feed.batches <- b:
+			continue
+		default: // much cheaper than the select below
+		}
+		select {
+		case b.feed.batches <- b:
+		case m := <-o.mailbox.Messages():
+			o.outbox.PushFront(&b.link, b)
+			served += o.serveBatch(m)
 		}
 	}
+	return served
 }
 
 func (o *owner[K]) arm(at, now time.Duration) {
@@ -180,15 +184,4 @@ func (o *owner[K]) disarm() {
 		o.armedAt = 0
 		o.timer.Stop()
 	}
-}
-
-// whenDrained returns a channel that is closed once no key is in use, or nil if none is.
-func (o *owner[K]) whenDrained() <-chan struct{} {
-	if o.shard.keys.inUse.len == 0 {
-		return nil
-	}
-	if o.drained == nil {
-		o.drained = make(chan struct{})
-	}
-	return o.drained
 }

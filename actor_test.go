@@ -2,20 +2,20 @@ package keylock
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
+
+	"github.com/keylock/keylock/internal/shard"
 )
 
 // Reserve counts on this to find the detector's verdict, and a refused task to know
 // that its tickets are its own again.
 func TestOwnerDeliversEarlierVerdictsBeforeItAnswers(t *testing.T) {
-	var c Coordinator[string]
-	k := c.newCall()
-	o := c.ownerOf("k")
-	k.visit = func(*shard[string]) {}
-	o.serve(message[string]{opAcquire, &ticket[string]{key: "k", permits: 1, call: k}})
-	o.serve(message[string]{opVisit, &k.own})
-	require.Len(t, k.answers, 2)
-	assert.Equal(t, []verdict{granted, done}, []verdict{<-k.answers, <-k.answers})
+	o, k := &owner[string]{life: &life{epoch: time.Now()}}, &call[string]{answers: make(chan shard.Verdict, 1)}
+	o.shard.Init(0, nil)
+	ticket := &keyTicket[string]{Key: "k", Permits: 1, Route: route[string]{from: callSender[string]{k}}}
+	o.serve(message[string]{op: opAcquire, ticket: ticket})
+	o.serve(message[string]{op: opPeek, ticket: ticket, question: &question[string]{served: make(chan struct{}, 1)}})
+	assert.Len(t, k.answers, 1)
 }

@@ -150,12 +150,7 @@ func (cfg *Config[K]) permits(key K) int {
 func checkPermits(permits, weight int) error {
 	if permits >= max(1, weight) {
 		return nil
-	}
-	return permitsError(permits, weight) // apart, so that the check is inlined
-}
-
-func permitsError(permits, weight int) error {
-	if permits < 1 {
+	} else if permits < 1 {
 		return fmt.Errorf("%w: PermitsFor returned %d, want 1 or more", ErrInvalid, permits)
 	}
 	return fmt.Errorf("%w: Weight is %d, but the key's permits are %d", ErrInvalid, weight, permits)

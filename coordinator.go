@@ -2,30 +2,16 @@ package keylock
 
 import (
 	"context"
-	"hash/maphash"
-	"math/bits"
-	"sync"
 	"time"
 
-	"github.com/keylock/keylock/internal/keycheck"
+	"github.com/keylock/keylock/internal/shard"
 )
 
 // A Coordinator grants keys in arrival order. The zero Coordinator is ready to
 // use, with the zero [Config]. It is safe for concurrent use and must not be copied.
 type Coordinator[K comparable] struct {
-	cfg       Config[K]
+	router    router[K]
 	permanent bool // Default's, which cannot be closed
-
-	// The rest is made at first use, so that an unused coordinator is small and
-	// its channels and clock belong to the synctest bubble that uses it.
-	setUp      sync.Once
-	plainKeys  bool // canonical would return every key as it is
-	takesNotes bool // every ticket carries notes
-	seed       maphash.Seed
-	owners     []*owner[K]
-	forwarder  *forwarder[K]
-	life       *life
-	calls      sync.Pool // of *call[K]
 }
 
 // Doer is what the in-process, striped and etcd coordinators have in common.
@@ -39,7 +25,7 @@ func New[K comparable](cfg Config[K]) (*Coordinator[K], error) {
 	if err := cfg.validate(); err != nil {
 		return nil, err
 	}
-	return &Coordinator[K]{cfg: cfg}, nil
+	return &Coordinator[K]{router: router[K]{cfg: cfg}}, nil
 }
 
 // Must returns v, or panics if err is not nil. It is for package-level variables.
@@ -49,8 +35,6 @@ func Must[T any](v T, err error) T {
 	}
 	return v
 }
-
-var background = context.Background() // a variable, so that TryLock can be inlined
 
 var processWide = Coordinator[string]{permanent: true}
 
@@ -66,14 +50,33 @@ func Default() *Coordinator[string] { return &processWide }
 // as it is, so it can match one of this package's: to tell them apart, use
 // [Coordinator.Lock].
 func (c *Coordinator[K]) Do(ctx context.Context, key K, fn func(context.Context) error, opts ...Option) error {
+	return c.do(ctx, []K{key}, fn, opts, byDo)
+}
+
+// DoAll is [Coordinator.Do] for several keys: fn runs while all are held.
+//
+// It joins every key's line without waiting for any, and any two calls for
+// several keys stand in the same order in every line they share. So they cannot
+// deadlock each other, whatever the order of their keys, and later calls do not
+// pass them. To keep that order they enter one at a time, so a huge one delays the
+// others. They can deadlock against nested calls on the same keys, even sorted
+// ones, so do not mix the two.
+//
+// Keys whose turn has come stay held while the rest are awaited. A failure gives
+// all back. Its error names the index of the key at fault, unless it is the
+// context's. Duplicates count once, an empty list runs fn after the usual checks,
+// and opts apply to every key. The slice is neither changed nor kept.
+func (c *Coordinator[K]) DoAll(ctx context.Context, keys []K, fn func(context.Context) error, opts ...Option) error {
+	return c.do(ctx, keys, fn, opts, byDoAll)
+}
+
+func (c *Coordinator[K]) do(ctx context.Context, keys []K, fn func(context.Context) error, opts []Option, by method) error {
 	if fn == nil {
 		return errNilFn
 	}
-	k, err := c.join(ctx, []K{key}, opts, byDo)
+	k, err := c.router.acquire(ctx, keys, opts, by)
 	if err != nil {
 		return err
-	}
-	for k.ungranted > 0 && k.take(k.next(k.ended(ctx))) { // k.wait
 	}
 	return k.run(ctx, fn)
 }
@@ -104,42 +107,7 @@ func (c *Coordinator[K]) Lock(ctx context.Context, key K, opts ...Option) (Hold,
 // TryLock is [Coordinator.Lock] with [NoWait]: it takes key if that needs no
 // wait, and otherwise returns [ErrBusy]. It passes no waiter, unless by [Priority].
 func (c *Coordinator[K]) TryLock(key K, opts ...Option) (Hold, error) {
-	return c.lock(background, []K{key}, opts, byTryLock)
-}
-
-func (c *Coordinator[K]) lock(ctx context.Context, keys []K, opts []Option, by method) (Hold, error) {
-	k, err := c.join(ctx, keys, opts, by)
-	if err != nil {
-		return Hold{}, err
-	}
-	for k.ungranted > 0 && k.take(k.next(k.ended(ctx))) { // k.wait
-	}
-	return k.finish(ctx)
-}
-
-// DoAll is [Coordinator.Do] for several keys: fn runs while all are held.
-//
-// It joins every key's line without waiting for any, and any two calls for
-// several keys stand in the same order in every line they share. So they cannot
-// deadlock each other, whatever the order of their keys, and later calls do not
-// pass them. To keep that order they enter one at a time, so a huge one delays the
-// others. They can deadlock against nested calls on the same keys, even sorted
-// ones, so do not mix the two.
-//
-// Keys whose turn has come stay held while the rest are awaited. A failure gives
-// all back. Its error names the index of the key at fault, unless it is the
-// context's. Duplicates count once, an empty list runs fn after the usual checks,
-// and opts apply to every key. The slice is neither changed nor kept.
-func (c *Coordinator[K]) DoAll(ctx context.Context, keys []K, fn func(context.Context) error, opts ...Option) error {
-	if fn == nil {
-		return errNilFn
-	}
-	k, err := c.join(ctx, keys, opts, byDoAll)
-	if err != nil {
-		return err
-	}
-	k.wait(ctx)
-	return k.run(ctx, fn)
+	return c.lock(context.Background(), []K{key}, opts, byTryLock)
 }
 
 // LockAll takes keys as [Coordinator.DoAll] does, and returns one [Hold] for them all.
@@ -147,46 +115,165 @@ func (c *Coordinator[K]) LockAll(ctx context.Context, keys []K, opts ...Option) 
 	return c.lock(ctx, keys, opts, byLockAll)
 }
 
+func (c *Coordinator[K]) lock(ctx context.Context, keys []K, opts []Option, by method) (Hold, error) {
+	k, err := c.router.acquire(ctx, keys, opts, by)
+	if err != nil {
+		return Hold{}, err
+	}
+	return k.finish(ctx), nil
+}
+
+// Unlock is for interfaces of the form Lock(key) and Unlock(key), which have
+// nowhere to keep a [Hold]. It releases the oldest hold of key that
+// [Coordinator.Lock] or [Coordinator.TryLock] has already returned, makes that
+// Hold inert, and reports false if there is none. Unlike [Hold.Release] it cannot
+// tell whose hold that is. If holds differ in mode or weight, use [Coordinator.UnlockAs].
+func (c *Coordinator[K]) Unlock(key K) bool { return c.unlock(key, Request{}) }
+
+// UnlockAs is [Coordinator.Unlock] for the oldest hold with the mode and weight that
+// opts give (one permit by default), and with their label if they give one. So a stray
+// read unlock cannot free a writer. Other options are ignored, and options that
+// conflict match no hold.
+func (c *Coordinator[K]) UnlockAs(key K, opts ...Option) bool {
+	like, err := NewRequest(opts...)
+	return err == nil && c.unlock(key, like)
+}
+
+func (c *Coordinator[K]) unlock(key K, like Request) bool {
+	r := c.started()
+	key, err := r.cfg.canonical(key)
+	return err == nil && r.ask(r.ownerOf(key), opUnlock, nil, question[K]{key: key, like: shard.Terms(like)}).unlocked
+}
+
+func (c *Coordinator[K]) started() *router[K] {
+	c.router.start()
+	return &c.router
+}
+
 // Refresh asks [Config.PermitsFor] again, on the caller's goroutine, for every key
 // that has waiters, and applies the answers as a request would. Call it after
 // raising a limit. An answer below 1 changes nothing.
 func (c *Coordinator[K]) Refresh() {
-	if c.cfg.PermitsFor == nil {
+	if c.router.cfg.PermitsFor == nil {
 		return
 	}
-	c.start()
-	for _, o := range c.owners {
+	r := c.started()
+	for _, owner := range r.owners {
 		var keys []K
-		c.ask(o, func(s *shard[K]) { keys = s.contendedKeys() })
+		r.visit(owner, func(s *shard.Shard[K, route[K]]) { keys = s.ContendedKeys() })
 		for _, key := range keys {
 			// One at a time, so that no answer grows stale while others are asked for.
-			if permits := c.cfg.PermitsFor(key); permits > 0 {
-				c.ask(o, func(s *shard[K]) { s.refresh(key, permits) })
+			if permits := r.cfg.PermitsFor(key); permits > 0 {
+				r.visit(owner, func(s *shard.Shard[K, route[K]]) { s.Refresh(key, permits) })
 			}
 		}
 	}
 }
 
-// start makes the owners at first use.
-func (c *Coordinator[K]) start() { c.setUp.Do(c.makeOwners) }
-
-func (c *Coordinator[K]) makeOwners() {
-	c.plainKeys = c.cfg.Normalize == nil && !keycheck.CanFail[K]()
-	c.takesNotes = c.cfg.DetectDeadlocks || c.cfg.Explain || c.cfg.Observe != nil
-	c.seed = maphash.MakeSeed()
-	c.life = &life{epoch: time.Now()}
-	c.forwarder = newForwarder[K]()
-	c.owners = make([]*owner[K], c.cfg.owners())
-	for i := range c.owners {
-		c.owners[i] = newOwner[K](c.life, c.cfg.MaxWaiters, c.cfg.idleShare(i, len(c.owners)))
+// IsInUse reports whether key is held or awaited. The answer may be out of date
+// by the time it is read: to act on it, use [Coordinator.TryLock].
+func (c *Coordinator[K]) IsInUse(key K) (inUse bool) {
+	r := c.started()
+	if key, err := r.cfg.canonical(key); err == nil {
+		r.visit(r.ownerOf(key), func(s *shard.Shard[K, route[K]]) { inUse = s.IsInUse(key) })
 	}
+	return inUse
 }
 
-// ownerOf needs start to have been called.
-func (c *Coordinator[K]) ownerOf(key K) *owner[K] {
-	if len(c.owners) == 1 {
-		return c.owners[0]
+// Count returns how many keys are held or awaited, at the same cost for any
+// number. Each shard is read at its own instant, so the total is exact only with
+// Shards: 1 or at rest.
+func (c *Coordinator[K]) Count() int {
+	n := 0
+	c.started().visitAll(func(s *shard.Shard[K, route[K]]) { n += s.Count() })
+	return n
+}
+
+// Inspect returns who holds key and who waits for it. An invalid key has no permits.
+func (c *Coordinator[K]) Inspect(key K) KeyInfo[K] {
+	r := c.started()
+	key, err := r.cfg.canonical(key)
+	if err != nil {
+		return KeyInfo[K]{Key: key}
 	}
-	i, _ := bits.Mul64(maphash.Comparable(c.seed, key), uint64(len(c.owners))) // cheaper than %
-	return c.owners[i]
+	var line shard.LineInfo[K]
+	r.visit(r.ownerOf(key), func(s *shard.Shard[K, route[K]]) { line = s.Describe(key) })
+	if line.NumHolders == 0 {
+		line.Permits = max(0, r.cfg.permits(key))
+		line.Available = line.Permits
+	}
+	return newKeyInfo(&line, r.life.epoch)
+}
+
+// Stats returns the totals. Its cost and exactness are those of [Coordinator.Count].
+func (c *Coordinator[K]) Stats() Stats { return c.Snapshot(0).Stats }
+
+// Snapshot returns the totals, up to maxKeys of the busiest keys and as many of the
+// oldest; none if maxKeys <= 0. On each shard it visits the keys that have waiters,
+// maxKeys others, and the oldest holds until it has met maxKeys keys. Each shard is
+// read at its own instant.
+func (c *Coordinator[K]) Snapshot(maxKeys int) Snapshot[K] {
+	r := c.started()
+	var sum shard.Totals
+	var busiest, oldest shard.Ranking[K]
+	r.visitAll(func(s *shard.Shard[K, route[K]]) {
+		if s.AddTo(&sum); maxKeys > 0 {
+			s.Rank(maxKeys, &busiest, &oldest)
+		}
+	})
+	keys := func(ranking shard.Ranking[K]) (infos []KeyInfo[K]) {
+		for _, key := range ranking {
+			infos = append(infos, newKeyInfo(key.LineInfo, r.life.epoch))
+		}
+		return infos
+	}
+	return Snapshot[K]{Taken: time.Now(), Stats: newStats(&sum), Busiest: keys(busiest), Oldest: keys(oldest)}
+}
+
+// Close fails all waiters, granting none of them, and all later requests with
+// [ErrClosed], and returns when the owners have stopped work. It does not wait for
+// holders: they keep their keys until they release, and the calls that look stay
+// true. It may be called twice, beside any other call, or from inside a callback.
+//
+// A coordinator with nothing held has no goroutine, so closing it is optional. A
+// closed one has none either way, so a leak checker no longer finds a forgotten
+// Release: check before Close, or look at [Coordinator.Count].
+func (c *Coordinator[K]) Close() {
+	if c.permanent {
+		return
+	}
+	r := c.started()
+	r.life.phase.Store(phaseClosed)
+	r.visitAll((*shard.Shard[K, route[K]]).Close)
+}
+
+// Shutdown refuses new requests with [ErrClosed], nested ones too, and serves
+// those already in line. Once no key is held or awaited it closes the coordinator
+// and returns nil. If ctx ends first it closes it and returns ctx.Err().
+func (c *Coordinator[K]) Shutdown(ctx context.Context) error {
+	if ctx == nil {
+		return errNilCtx
+	}
+	if c.permanent {
+		return nil
+	}
+	r := c.started()
+	r.life.phase.CompareAndSwap(phaseOpen, phaseDraining)
+	defer c.Close()
+	// By message, so that a task that Group.Go has accepted is in line by then.
+	r.visitAll((*shard.Shard[K, route[K]]).Drain)
+	for _, owner := range r.owners {
+		var inUse int // asked first, so that an ended ctx is no error where there is nothing to wait for
+		if r.visit(owner, func(s *shard.Shard[K, route[K]]) { inUse = s.Count() }); inUse == 0 {
+			continue
+		}
+		q := r.newQuestion()
+		owner.mailbox.Send(message[K]{op: opDrain, question: q})
+		select {
+		case <-q.served:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
 }

@@ -318,67 +318,7 @@ func TestReleaseIsSeenByTheNextCall(t *testing.T) {
 	})
 }
 
-func TestUnlockFreesTheOldestReturnedLock(t *testing.T) {
-	inBubble(t, config{Permits: 5}, func(t *testing.T, c *coordinator) {
-		assert.False(t, c.Unlock("k"))
-		mustLock(t, c, "k").Release() // so that a ticket is reused below
-		all, err := c.LockAll(t.Context(), []string{"k"}, keylock.Label("all"))
-		require.NoError(t, err)
-		defer all.Release()
-		defer start(t, mustReserve(t, c, "k", keylock.Label("ticket")).Wait).granted().Release()
-
-		require.NoError(t, c.Do(t.Context(), "k", func(context.Context) error {
-			oldest := mustLock(t, c, "k", keylock.Label("lock"))
-			_, err := c.TryLock("k", keylock.Label("try"))
-			require.NoError(t, err)
-
-			assert.True(t, c.Unlock("k"))
-			oldest.Release() // inert now
-			assert.Equal(t, []string{"all", "ticket", "do", "try"}, labels(c.Inspect("k").Holders))
-			assert.True(t, c.Unlock("k"))
-			assert.False(t, c.Unlock("k"))
-			return nil
-		}, keylock.Label("do")))
-	})
-}
-
-func TestIdleEntriesAreEvictedLeastRecentlyUsedFirst(t *testing.T) {
-	c := keylock.Must(keylock.New(config{Shards: 1, MaxIdleKeys: 2}))
-	evictedAfter := func(keys ...string) uint64 {
-		for _, key := range keys {
-			require.NoError(t, c.Do(t.Context(), key, nothing))
-		}
-		return c.Stats().Evicted
-	}
-	assert.EqualValues(t, 0, evictedAfter("a", "b", "a"))
-	assert.EqualValues(t, 1, evictedAfter("c")) // b goes
-	assert.EqualValues(t, 1, evictedAfter("a", "c"))
-	assert.EqualValues(t, 2, evictedAfter("b"))
-
-	defer mustLock(t, c, "b").Release()
-	evictedAfter(numbered(10)...)
-	requirePermits(t, c, "b", 0) // a key in use is never evicted
-}
-
-// An evicted entry has the zero key, and must not be taken for that key's.
-func TestEvictingAHotKeyLeavesTheEmptyKeyAlone(t *testing.T) {
-	c := keylock.Must(keylock.New(config{Shards: 1, MaxIdleKeys: -1}))
-	defer mustLock(t, c, "").Release()
-	hot := mustLock(t, c, "hot")
-	_, err := c.TryLock("hot")
-	require.ErrorIs(t, err, keylock.ErrBusy)
-	hot.Release()
-	_, err = c.TryLock("")
-	assert.ErrorIs(t, err, keylock.ErrBusy)
-}
-
-func TestMaxIdleKeysIsATotal(t *testing.T) {
-	for limit, want := range map[int]int{-1: 0, 0: 128, 1: 1, 7: 7} {
-		inBubble(t, config{MaxIdleKeys: limit}, func(t *testing.T, c *coordinator) {
-			require.NoError(t, c.DoAll(t.Context(), numbered(2000), nothing))
-			stats := c.Stats()
-			assert.Equal(t, want, stats.IdleKeys)
-			assert.EqualValues(t, 2000-want, stats.Evicted)
-		})
-	}
+func TestDoValueNeedsADoer(t *testing.T) {
+	_, err := keylock.DoValue(t.Context(), nil, "k", func(context.Context) (int, error) { return 7, nil })
+	require.ErrorIs(t, err, keylock.ErrInvalid)
 }

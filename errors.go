@@ -48,3 +48,13 @@ func (e closedGroupError) Error() string {
 
 func (e closedGroupError) Is(target error) bool { return target == ErrClosed }
 func (e closedGroupError) Unwrap() error        { return e.cause }
+
+// noIndex is the index of a key that was not given in a list.
+const noIndex = -1
+
+func atIndex(i int, err error) error {
+	if i == noIndex {
+		return err
+	}
+	return fmt.Errorf("%w (keys[%d])", err, i)
+}

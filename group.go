@@ -5,16 +5,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 
+	"github.com/keylock/keylock/internal/backlog"
 	"github.com/keylock/keylock/internal/keycheck"
+	"github.com/keylock/keylock/internal/list"
+	"github.com/keylock/keylock/internal/shard"
 )
 
 const (
 	defaultWorkers = 64
 	defaultBacklog = 4096
 
+	inboxSize    = 256
 	keyChunkSize = 1 << 10
 )
 
@@ -51,12 +56,13 @@ type GroupConfig struct {
 // never do, and leave their lines at once. Go, GoAll, Checkpoint and Wait then return
 // the first cause. To go on past an error, handle it inside fn. A panic is not recovered.
 type Group[K comparable] struct {
-	c      *Coordinator[K]
+	router *router[K]
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 
 	room  chan struct{} // has an item for each task or checkpoint in the backlog
-	inbox chan event[K] // the dispatcher's
+	inbox chan event[K] // the dispatcher's, as feed is
+	feed  feed
 	// What has been given and not settled by the dispatcher, which runs while this is
 	// above zero, as an owner does. It is negative once the group is closed.
 	given  atomic.Int64
@@ -64,9 +70,8 @@ type Group[K comparable] struct {
 	closed chan struct{}
 	result error // set before closed is closed
 
-	tasks     pool[task[K]]
-	batches   pool[batch[K]]
-	keyChunks pool[strings.Builder]
+	tasks     list.Pool[task[K]]
+	keyChunks list.Pool[strings.Builder]
 }
 
 // Group returns a group whose tasks get a context derived from ctx. It returns
@@ -79,12 +84,12 @@ func (c *Coordinator[K]) Group(ctx context.Context, cfg GroupConfig) (*Group[K],
 	case cfg.Backlog < 0:
 		return nil, fmt.Errorf("%w: GroupConfig.Backlog is %d, want 0 or more", ErrInvalid, cfg.Backlog)
 	}
-	c.start()
-	if err := c.admit(ctx); err != nil {
+	if err := c.started().admit(ctx); err != nil {
 		return nil, err
 	}
 	g := &Group[K]{
-		c:      c,
+		router: &c.router,
+		feed:   feed{batches: make(chan *batch, inboxSize)},
 		room:   make(chan struct{}, cmp.Or(cfg.Backlog, max(defaultBacklog, cfg.Workers))),
 		inbox:  make(chan event[K], inboxSize),
 		closed: make(chan struct{}),
@@ -120,8 +125,7 @@ func (g *Group[K]) Checkpoint(fn func(context.Context) error) error {
 	if fn == nil {
 		return errNilFn
 	}
-	t := g.newTask(fn)
-	t.isCheckpoint = true
+	t := g.newTask(fn, backlog.Checkpoint)
 	if err := g.enter(t); err != nil {
 		return err
 	}
@@ -145,30 +149,72 @@ func (g *Group[K]) give(keys []K, fn func(context.Context) error, opts []Option,
 	if fn == nil {
 		return errNilFn
 	}
-	c, t := g.c, g.newTask(fn)
-	if err = c.prepare(g.ctx, &t.request, keys, opts, by); err == nil {
+	r, t := g.router, g.newTask(fn, backlog.Plain)
+	if err = r.prepare(g.ctx, &t.ticketSet, keys, opts, by); err == nil {
 		err = g.enter(t)
 	} else if errors.Is(err, g.ctx.Err()) {
 		err = g.whyEnded()
 	}
 	if err != nil {
-		t.recycle()
+		g.recycle(t)
 		return err
 	}
 	for _, ticket := range t.tickets {
-		keycheck.CopyText(&ticket.key, g.copyKey) // the owner reads it after Go has returned
-		ticket.task, ticket.keyIsCopy = t, true
+		keycheck.CopyText(&ticket.Key, g.copyKey) // the owner reads it after Go has returned
 	}
-	c.submit(g.ctx, t.tickets, true)
+	t.Expect(len(t.tickets))
+	if r.submit(g.ctx, t.tickets); len(t.tickets) > 1 {
+		r.awaitForwarder() // so that later requests stand behind it
+	}
 
 	// Looked at after the send: if the coordinator is still open, the task is ahead of
 	// any Shutdown, and only its own terms can have it refused.
-	if (t.mayBeRefused() || !c.life.isOpen()) && t.wasRefused() {
-		defer func() { g.inbox <- event[K]{kind: refused, task: t} }() // even if Observe panics
-		return t.takeBack()
+	if (g.mayRefuse(t) || !r.life.isOpen()) && g.wasRefused(t) {
+		defer func() { g.inbox <- event[K]{refused, t} }() // even if Observe panics
+		return g.takeBack(t)
 	}
-	g.inbox <- event[K]{kind: accepted, task: t}
+	g.inbox <- event[K]{accepted, t}
 	return nil
+}
+
+func (g *Group[K]) newTask(fn func(context.Context) error, kind backlog.Kind) *task[K] {
+	t := g.tasks.Get()
+	t.Task = backlog.Task[task[K]]{Of: t, Kind: kind}
+	t.fn, t.feed, t.own.Route.from = fn, &g.feed, taskSender[K]{t}
+	return t
+}
+
+// recycle is for whoever has t last: its giver, or the dispatcher.
+func (g *Group[K]) recycle(t *task[K]) {
+	t.clear()
+	t.fn = nil
+	g.tasks.Put(t)
+}
+
+// mayRefuse reports whether an open coordinator could refuse t at once. Most tasks
+// cannot be, and are given without waiting for an owner's answer.
+func (g *Group[K]) mayRefuse(t *task[K]) bool {
+	cfg, terms := &g.router.cfg, &t.own.Terms
+	return terms.NoWait || terms.HasTimeout && terms.Timeout == 0 || cfg.MaxWaiters > 0 || cfg.DetectDeadlocks
+}
+
+func (g *Group[K]) wasRefused(t *task[K]) bool {
+	return slices.ContainsFunc(t.tickets, func(ticket *keyTicket[K]) bool {
+		v := g.router.peek(ticket)
+		waitedFirst := v == shard.TimedOut && ticket.Timeout > 0 // that is a failure, however soon
+		return v.IsRefusal() && !waitedFirst
+	})
+}
+
+// takeBack undoes a task that was refused, and says why.
+func (g *Group[K]) takeBack(t *task[K]) error {
+	sendEach(opLeave, t.tickets)
+	for _, ticket := range t.tickets {
+		g.router.peek(ticket) // to know that it has left
+	}
+	err := g.router.failure(context.Background(), t.tickets)
+	g.router.observe(g.ctx, t.tickets, err)
+	return err
 }
 
 // enter takes room in the backlog for t, which the dispatcher must then be told of.
@@ -200,8 +246,8 @@ func (g *Group[K]) awaitRoom(t *task[K]) (ok bool) {
 	}()
 	// An answer from before the wait could undo a change of the limit since.
 	for _, ticket := range t.tickets {
-		if permits := g.c.cfg.permits(ticket.key); permits > 0 {
-			ticket.permits = permits
+		if permits := g.router.cfg.permits(ticket.Key); permits > 0 {
+			ticket.Permits = permits
 		}
 	}
 	return true
@@ -229,8 +275,8 @@ func (g *Group[K]) copyKey(s string) string {
 	if len(s) > keyChunkSize/4 {
 		return strings.Clone(s)
 	}
-	chunk := g.keyChunks.get()
-	defer g.keyChunks.put(chunk)
+	chunk := g.keyChunks.Get()
+	defer g.keyChunks.Put(chunk)
 	if chunk.Cap()-chunk.Len() < len(s) {
 		chunk.Reset()
 		chunk.Grow(keyChunkSize)

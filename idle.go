@@ -1,45 +1,21 @@
 package keylock
 
-// How a table keeps the entries of idle keys for reuse, and evicts them.
+import "github.com/keylock/keylock/internal/list"
 
-import "maps"
-
-const (
-	maxIdleText = 1 << 10 // bytes of a key
-	minShrink   = 256     // a map that has never held more entries is not worth shrinking
-)
-
-// retire makes e, which has lost its last holder, the most recently used idle entry.
-func (t *table[K]) retire(e *entry[K]) {
-	t.inUse.remove(&e.link)
-	t.idle.push(&e.link, e)
-	if e.large {
-		t.evict(e)
-	} else if t.idle.len > t.maxIdle {
-		t.evict(t.idle.first())
-	}
+// An lru keeps a shard's entries of idle keys for reuse, and evicts the least recently
+// used first. It belongs to the shard's owner.
+type lru[E any] struct {
+	entries list.List[E]
+	limit   int
 }
 
-func (t *table[K]) keepNoIdle() {
-	for t.maxIdle = 0; t.idle.len > 0; {
-		t.evict(t.idle.first())
+// Keep makes e the most recently used.
+func (l *lru[E]) Keep(link *list.Link[E], e *E) (evicted *E) {
+	if l.entries.Push(link, e); l.entries.Len() > l.limit {
+		return l.entries.RemoveFirst()
 	}
+	return nil
 }
 
-func (t *table[K]) evict(e *entry[K]) {
-	t.idle.remove(&e.link)
-	delete(t.entries, e.key)
-	var noKey K
-	if t.spare != nil {
-		t.spares.put(t.spare)
-	}
-	e.key, t.spare, t.hot = noKey, e, nil
-	t.evicted++
-
-	// A map never gives memory back, and maps.Clone keeps its size.
-	if t.peak > minShrink && len(t.entries) < t.peak/4 {
-		smaller := make(map[K]*entry[K], len(t.entries))
-		maps.Copy(smaller, t.entries)
-		t.entries, t.peak = smaller, len(smaller)
-	}
-}
+// Take is for an entry that is in use again.
+func (l *lru[E]) Take(link *list.Link[E]) { l.entries.Remove(link) }

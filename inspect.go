@@ -1,6 +1,14 @@
 package keylock
 
-import "time"
+// The data that Inspect, Stats and Snapshot return.
+
+import (
+	"slices"
+	"time"
+
+	"github.com/keylock/keylock/internal/histogram"
+	"github.com/keylock/keylock/internal/shard"
+)
 
 // KeyInfo is a copy of one key's state.
 type KeyInfo[K comparable] struct {
@@ -20,6 +28,20 @@ type TicketInfo struct {
 	Record string
 }
 
+func newKeyInfo[K comparable](l *shard.LineInfo[K], epoch time.Time) KeyInfo[K] {
+	tickets := func(places []shard.PlaceInfo) (infos []TicketInfo) {
+		infos = slices.Grow(infos, len(places))
+		for _, p := range places {
+			infos = append(infos, TicketInfo{Request: Request(p.Terms), Since: epoch.Add(p.Since)})
+		}
+		return infos
+	}
+	return KeyInfo[K]{
+		Key: l.Key, Permits: l.Permits, Available: l.Available, NumHolders: l.NumHolders, NumWaiters: l.NumWaiters,
+		Holders: tickets(l.Holders), Waiters: tickets(l.Waiters),
+	}
+}
+
 // Snapshot is a copy of a coordinator's totals, and of the keys that most need a look.
 type Snapshot[K comparable] struct {
 	Taken   time.Time
@@ -28,64 +50,78 @@ type Snapshot[K comparable] struct {
 	Oldest  []KeyInfo[K] // keys in use, by the age of their oldest hold
 }
 
-// IsInUse reports whether key is held or awaited. The answer may be out of date
-// by the time it is read: to act on it, use [Coordinator.TryLock].
-func (c *Coordinator[K]) IsInUse(key K) bool {
-	key, err := c.cfg.canonical(key)
-	if err != nil {
-		return false
-	}
-	c.start()
-	var inUse bool
-	c.ask(c.ownerOf(key), func(s *shard[K]) { inUse = s.keys.find(key) != nil })
-	return inUse
+// Stats is a coordinator's present size and its totals since first use. Each key
+// of a call for several counts its own outcome. A request refused before it reached
+// a line (by a bad argument, a context already done or a closed coordinator) counts nowhere.
+type Stats struct {
+	Keys, Holders, Waiters, IdleKeys int // at present; Keys are those in use
+
+	Granted   uint64
+	Contended uint64    // had to wait; counted on joining the line, whatever came of it
+	TimedOut  uint64    // ErrTimeout
+	Canceled  uint64    // left a line by its context, by Cancel, or because another of its keys failed
+	Rejected  uint64    // ErrBusy, ErrQueueFull, ErrDeadlock, or a waiter failed by Close
+	Evicted   uint64    // idle entries dropped
+	WaitTime  Histogram // one sample per grant
+	HoldTime  Histogram // one sample per release
+
+	FailedWaitTime         Histogram     // one sample per waiter that left ungranted
+	OldestHold, OldestWait time.Duration // ages at present; 0 if there is none
+
+	// These are 0 in process.
+	Pending int    // requests that etcd has not yet answered for
+	Lost    uint64 // holds ended by etcdlock.ErrLost
 }
 
-// Count returns how many keys are held or awaited, at the same cost for any
-// number. Each shard is read at its own instant, so the total is exact only with
-// Shards: 1 or at rest.
-func (c *Coordinator[K]) Count() int {
-	n := 0
-	c.askAll(func(s *shard[K]) { n += s.keys.inUse.len })
-	return n
+func newStats(t *shard.Totals) Stats {
+	return Stats{
+		Keys: t.Keys, Holders: t.Holders, Waiters: t.Waiters, IdleKeys: t.IdleKeys,
+		Granted: t.WaitTime.Total(), Contended: t.Contended, TimedOut: t.TimedOut,
+		Canceled: t.Canceled, Rejected: t.Rejected, Evicted: t.Evicted,
+		WaitTime: newHistogram(&t.WaitTime), HoldTime: newHistogram(&t.HoldTime), FailedWaitTime: newHistogram(&t.FailedWaitTime),
+		OldestHold: t.OldestHold, OldestWait: t.OldestWait,
+	}
 }
 
-// Inspect returns who holds key and who waits for it. An invalid key has no permits.
-func (c *Coordinator[K]) Inspect(key K) KeyInfo[K] {
-	key, err := c.cfg.canonical(key)
-	info := KeyInfo[K]{Key: key}
-	if err != nil {
-		return info
+// Histogram is a distribution of durations.
+type Histogram struct {
+	Count      uint64
+	SumSeconds float64
+	Buckets    []Bucket // by rising bound; samples above the last are only in Count
+}
+
+// Bucket is the number of samples at or below a bound. Bounds may change between releases.
+type Bucket struct {
+	UpperBound time.Duration
+	Count      uint64
+}
+
+func newHistogram(c *histogram.Counts) Histogram {
+	h := Histogram{Count: c.Total(), SumSeconds: c.Seconds(), Buckets: make([]Bucket, 0, histogram.NumBuckets)}
+	for bound, count := range c.Buckets() {
+		h.Buckets = append(h.Buckets, Bucket{bound, count})
 	}
-	c.start()
-	c.ask(c.ownerOf(key), func(s *shard[K]) {
-		if e := s.keys.find(key); e != nil {
-			info = s.describe(e, maxListed, maxListed)
+	return h
+}
+
+// Quantile estimates the q-quantile by interpolating within its bucket. q is
+// clamped to [0, 1], with NaN as 0. An empty histogram gives 0, and a quantile
+// above the last bound gives that bound.
+func (h Histogram) Quantile(q float64) time.Duration {
+	if h.Count == 0 {
+		return 0
+	}
+	var rank float64
+	if q > 0 {
+		rank = min(q, 1) * float64(h.Count)
+	}
+	var below Bucket
+	for _, b := range h.Buckets {
+		if b.Count > below.Count && float64(b.Count) >= rank {
+			part := (rank - float64(below.Count)) / float64(b.Count-below.Count)
+			return b.UpperBound - time.Duration((1-part)*float64(b.UpperBound-below.UpperBound))
 		}
-	})
-	if info.NumHolders == 0 {
-		info.Permits = max(0, c.cfg.permits(key))
-		info.Available = info.Permits
+		below = b
 	}
-	return info
-}
-
-// Stats returns the totals. Its cost and exactness are those of [Coordinator.Count].
-func (c *Coordinator[K]) Stats() Stats { return c.Snapshot(0).Stats }
-
-// Snapshot returns the totals, up to maxKeys of the busiest keys and as many of the
-// oldest; none if maxKeys <= 0. On each shard it visits the keys that have waiters,
-// maxKeys others, and the oldest holds until it has met maxKeys keys. Each shard is
-// read at its own instant.
-func (c *Coordinator[K]) Snapshot(maxKeys int) Snapshot[K] {
-	var sum totals
-	busiest, oldest := ranking[K]{limit: maxKeys}, ranking[K]{limit: maxKeys}
-	c.askAll(func(s *shard[K]) {
-		s.addTo(&sum)
-		if maxKeys > 0 {
-			s.enter(&busiest, s.busiest(maxKeys))
-			s.enter(&oldest, s.oldest())
-		}
-	})
-	return Snapshot[K]{Taken: time.Now(), Stats: sum.stats(), Busiest: busiest.keys(), Oldest: oldest.keys()}
+	return below.UpperBound
 }

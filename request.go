@@ -1,20 +1,28 @@
 package keylock
 
-// How every request, a call's or a task's, becomes tickets and reaches its owners.
-// That runs on the caller, so bad input and user code never reach an owner.
+// How every request, a call's or a task's, becomes tickets, and what is made of their
+// verdicts. That runs on the caller, so bad input and user code never reach an owner.
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
+
+	"github.com/keylock/keylock/internal/callsite"
+	"github.com/keylock/keylock/internal/shard"
 )
 
-// A request is what a call or a task asks for: one ticket for each distinct key.
-type request[K comparable] struct {
-	tickets []*ticket[K]
-	one     [1]*ticket[K] // the array behind tickets, for most
-	// The first ticket, if the request lasts until its release. Others come from their
+// A request with more keys than this leaves nothing behind for reuse.
+const maxPooledKeys = 64
+
+// A ticketSet is a request's tickets: one for each distinct key.
+type ticketSet[K comparable] struct {
+	tickets []*keyTicket[K]
+	one     [1]*keyTicket[K] // the array behind tickets, for most
+	// The first ticket, if the set lasts until its release. Others come from their
 	// owner's pool, which is slower, and copy their terms from this one.
-	own ticket[K]
+	own keyTicket[K]
 }
 
 // A method is what sets the public ways to ask apart.
@@ -38,137 +46,191 @@ const (
 	needsReceipt                    // a ticket that has to wait says so at once
 	listOfKeys                      // its errors name an index
 	arrivalOrder                    // it cannot have a priority
-	severalKeys                     // it may have other tickets; added by addTickets
 )
 
-// prepare makes every check that needs no owner, and fills in r's tickets. After an
-// error r still has to be cleared.
-func (c *Coordinator[K]) prepare(ctx context.Context, r *request[K], keys []K, opts []Option, by method) (err error) {
-	r.own.Request = Request{} // a filled literal would be built aside and copied
-	r.own.by, r.own.Weight, r.own.NoWait = by, 1, by&neverWaits != 0
-	if len(opts) > 0 {
-		if err = r.own.fold(opts); err != nil {
-			return err
-		}
-		if r.own.Priority != 0 && by&arrivalOrder != 0 {
-			return priorityError(r.own.Priority)
-		}
-	}
-	if by&listOfKeys == 0 {
-		err = c.addTicket(r, keys[0], noIndex, nil)
-	} else {
-		err = c.addTickets(r, keys)
-	}
-	if err != nil {
+// prepare makes every check that needs no owner, and fills in set. After an error set
+// still has to be cleared.
+func (r *router[K]) prepare(ctx context.Context, set *ticketSet[K], keys []K, opts []Option, by method) error {
+	terms := (*Request)(&set.own.Terms)
+	*terms = Request{Weight: 1, NoWait: by&neverWaits != 0}
+	if err := terms.fold(opts); err != nil {
 		return err
+	} else if terms.Priority != 0 && by&arrivalOrder != 0 {
+		return fmt.Errorf("%w: Priority is %d, but calls for several keys and groups keep arrival order", ErrInvalid, terms.Priority)
 	}
-	if c.takesNotes {
-		c.addNotes(r.tickets)
-	}
-	return c.admit(ctx)
-}
-
-func priorityError(priority int) error {
-	return fmt.Errorf("%w: Priority is %d, but calls for several keys and groups keep arrival order", ErrInvalid, priority)
-}
-
-func (c *Coordinator[K]) addTickets(r *request[K], keys []K) error {
+	var seen map[K]struct{}
 	if len(keys) > 1 {
-		r.own.by |= severalKeys
+		seen = make(map[K]struct{}, len(keys))
 	}
-	seen := make(map[K]struct{}, len(keys))
 	for i, key := range keys {
-		if err := c.addTicket(r, key, i, seen); err != nil {
+		if by&listOfKeys == 0 {
+			i = noIndex
+		}
+		if err := r.addTicket(set, key, i, seen, by); err != nil {
 			return atIndex(i, err)
 		}
 	}
-	return nil
+	if r.takesNotes {
+		r.addNotes(set.tickets)
+	}
+	return r.admit(ctx)
 }
 
-// addTicket gives r a ticket for key, unless key is among those seen.
-func (c *Coordinator[K]) addTicket(r *request[K], key K, index int, seen map[K]struct{}) (err error) {
-	if !c.plainKeys {
-		if key, err = c.cfg.canonical(key); err != nil {
+// addTicket gives set a ticket for key, unless key is among those seen.
+func (r *router[K]) addTicket(set *ticketSet[K], key K, index int, seen map[K]struct{}, by method) (err error) {
+	if !r.plainKeys {
+		if key, err = r.cfg.canonical(key); err != nil {
 			return err
 		}
 	}
 	if seen != nil {
-		if seen[key] = struct{}{}; len(seen) == len(r.tickets) {
+		if seen[key] = struct{}{}; len(seen) == len(set.tickets) {
 			return nil
 		}
 	}
-	permits := c.cfg.permits(key)
-	if err = checkPermits(permits, r.own.Weight); err != nil {
+	permits := r.cfg.permits(key)
+	if err = checkPermits(permits, set.own.Weight); err != nil {
 		return err
 	}
-	t := &r.own
-	if o := c.ownerOf(key); t.by&ownTicket != 0 && len(r.tickets) == 0 {
-		t.key, t.owner = key, o
+	t := &set.own
+	if owner := r.ownerOf(key); by&ownTicket != 0 && len(set.tickets) == 0 {
+		t.Route.to = owner
 	} else {
-		t = newTicket(o)
-		t.by, t.key, t.call = r.own.by, key, r.own.call
-		t.Request = r.own.Request
+		t = owner.newTicket()
+		t.Terms, t.Route.from = set.own.Terms, set.own.Route.from
 	}
-	t.permits, t.index = permits, int32(index)
-	if r.tickets == nil {
-		r.tickets = r.one[:0]
+	t.Key, t.Permits, t.Index = key, permits, int32(index)
+	t.Receipt, t.Several, t.ByLock = by&needsReceipt != 0, seen != nil, by&unlockByKey != 0
+	if set.tickets == nil {
+		set.tickets = set.one[:0]
 	}
-	r.tickets = append(r.tickets, t)
+	set.tickets = append(set.tickets, t)
 	return nil
 }
 
+func (r *router[K]) addNotes(tickets []*keyTicket[K]) {
+	var site string
+	if r.cfg.Explain && len(tickets) > 0 && tickets[0].Label == "" {
+		site = callsite.Find(2) // prepare and its caller
+	}
+	for _, t := range tickets {
+		t.Notes, t.Label = &shard.Notes[K, route[K]]{Explain: r.cfg.Explain}, cmp.Or(t.Label, site)
+	}
+}
+
 // admit says why no request may be made with ctx now, or returns nil.
-func (c *Coordinator[K]) admit(ctx context.Context) error {
+func (r *router[K]) admit(ctx context.Context) error {
 	if ctx == nil {
 		return errNilCtx
 	}
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if !c.life.isOpen() {
+	if !r.life.isOpen() {
 		return ErrClosed
 	}
 	return nil
 }
 
-// submit hands a request's tickets to their owners. Unless it is told to see them
-// there, several may still be with the forwarder when it returns.
-func (c *Coordinator[K]) submit(ctx context.Context, tickets []*ticket[K], seeThere bool) {
-	switch {
-	case c.cfg.DetectDeadlocks:
-		c.watch(ctx, tickets, true)
-	case len(tickets) <= 1:
-		sendEach(opAcquire, tickets)
-	case seeThere:
-		k := c.newCall()
-		c.forwarder.mailbox.Send(parcel[K]{opAcquire, tickets, k})
-		<-k.answers
-		k.recycle()
-	default:
-		c.forwarder.mailbox.Send(parcel[K]{op: opAcquire, tickets: tickets})
+// submit puts tickets in their lines.
+func (r *router[K]) submit(ctx context.Context, tickets []*keyTicket[K]) {
+	if r.cfg.DetectDeadlocks {
+		r.detect(ctx, tickets, true)
+	} else {
+		r.send(opAcquire, tickets)
 	}
 }
 
-func (t *ticket[K]) send(op op) { t.owner.mailbox.Send(message[K]{op, t}) }
-
-func sendEach[K comparable](op op, tickets []*ticket[K]) {
-	for _, t := range tickets {
-		t.send(op)
-	}
-}
-
-// watch is the one way into the deadlock detector. The tickets become a job within
+// detect is the one way into the deadlock detector. The tickets become a job within
 // ctx's, and if they are joining they do so in the same step.
-func (c *Coordinator[K]) watch(ctx context.Context, tickets []*ticket[K], joining bool) {
-	// c is the context key, so that coordinators do not see each other's jobs.
-	parent, _ := ctx.Value(c).(*job[K])
-	c.ask(c.owners[0], func(s *shard[K]) { s.watch(&job[K]{parent: parent}, tickets, joining) })
+func (r *router[K]) detect(ctx context.Context, tickets []*keyTicket[K], joining bool) {
+	// r is the context key, so that coordinators do not see each other's jobs.
+	parent, _ := ctx.Value(r).(*shard.Job[K, route[K]])
+	places := make([]*shard.Place[K, route[K]], len(tickets))
+	for i, t := range tickets {
+		places[i] = t.place()
+	}
+	r.visit(r.owners[0], func(s *shard.Shard[K, route[K]]) { s.Detect(parent, places, joining) })
 }
 
 // callbackContext returns the context for the fn of a request that was granted.
-func (c *Coordinator[K]) callbackContext(ctx context.Context, tickets []*ticket[K]) context.Context {
-	if len(tickets) == 0 || tickets[0].job() == nil {
+func (r *router[K]) callbackContext(ctx context.Context, tickets []*keyTicket[K]) context.Context {
+	if !r.cfg.DetectDeadlocks || len(tickets) == 0 {
 		return ctx
 	}
-	return context.WithValue(ctx, c, tickets[0].job())
+	return context.WithValue(ctx, r, tickets[0].place().Job())
+}
+
+// observe reports the end of each ticket's wait. err is for those not granted.
+func (r *router[K]) observe(ctx context.Context, tickets []*keyTicket[K], err error) {
+	if r.cfg.Observe == nil {
+		return
+	}
+	for _, t := range tickets {
+		info := WaitInfo[K]{Key: t.Key, Request: Request(t.Terms), Waited: t.Notes.Waited}
+		if t.Verdict != shard.Granted {
+			info.Err = err
+		}
+		r.cfg.Observe(ctx, info)
+	}
+}
+
+// failure says why a request failed. The tickets must have left their lines.
+func (r *router[K]) failure(ctx context.Context, tickets []*keyTicket[K]) error {
+	if len(tickets) == 0 {
+		return ctx.Err()
+	}
+	t := slices.MinFunc(tickets, func(a, b *keyTicket[K]) int { return cmp.Compare(a.Verdict, b.Verdict) })
+	err, cause := ctx.Err(), error(nil)
+	if err != nil {
+		cause = context.Cause(ctx)
+	} else {
+		err = atIndex(int(t.Index), t.refusal())
+	}
+	if t.Notes == nil || t.Notes.Others == nil {
+		return err
+	}
+	others := newKeyInfo(t.Notes.Others, r.life.epoch)
+	e := &WaitError{
+		Err: err, Key: others.Key, Waited: t.Notes.Waited,
+		NumHolders: others.NumHolders, NumWaiters: others.NumWaiters, Holders: others.Holders,
+	}
+	e.text = e.word(cause, r.life.epoch.Add(t.Notes.At))
+	return e
+}
+
+func (t *keyTicket[K]) refusal() error {
+	switch t.Verdict {
+	case shard.Busy:
+		return ErrBusy
+	case shard.TimedOut:
+		return ErrTimeout
+	case shard.QueueFull:
+		return ErrQueueFull
+	case shard.Deadlocked:
+		return &deadlockError[K]{t.Notes.Cycle}
+	default:
+		return ErrClosed
+	}
+}
+
+// clear recycles the tickets, which are in no line.
+func (set *ticketSet[K]) clear() {
+	for _, t := range set.tickets {
+		if t != &set.own {
+			t.recycle()
+		}
+	}
+	set.letGo()
+}
+
+// letGo empties set of tickets that live on without it.
+func (set *ticketSet[K]) letGo() {
+	set.own.place().Forget()
+	if len(set.tickets) > maxPooledKeys {
+		set.tickets = nil
+	} else if len(set.tickets) > 1 {
+		clear(set.tickets)
+	}
+	set.tickets = set.tickets[:0]
 }

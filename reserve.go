@@ -3,6 +3,8 @@ package keylock
 import (
 	"cmp"
 	"context"
+
+	"github.com/keylock/keylock/internal/shard"
 )
 
 // A Ticket is a place in a key's line, made by [Coordinator.Reserve]. It may be
@@ -30,21 +32,21 @@ type reservation interface {
 // up, and later ones run.
 func (c *Coordinator[K]) Reserve(key K, opts ...Option) (Ticket, error) {
 	ctx := context.Background()
-	call, err := c.join(ctx, []K{key}, opts, byReserve)
+	k, err := c.router.join(ctx, []K{key}, opts, byReserve)
 	if err != nil {
 		return Ticket{}, err
 	}
-	call.take(<-call.answers)
-	refused := call.refused
-	if len(call.answers) > 0 { // the detector's verdict follows the receipt
-		v := <-call.answers
-		call.take(v)
-		refused = v == deadlocked
+	k.note(<-k.answers)
+	refused := k.refused
+	if len(k.answers) > 0 { // the detector's verdict follows the receipt
+		v := <-k.answers
+		k.note(v)
+		refused = v == shard.Deadlocked
 	}
 	if refused {
-		return Ticket{}, call.abandon(ctx)
+		return Ticket{}, k.wait(ctx)
 	}
-	return Ticket{call, call.uses.Load()}, nil
+	return Ticket{k, k.uses.Load()}, nil
 }
 
 // Wait waits for the ticket's turn and returns its [Hold]. On an error the ticket
@@ -93,19 +95,19 @@ func (t Ticket) wait(ctx context.Context) (context.Context, Hold, error) {
 func (k *call[K]) claim(use uint64) bool { return k.uses.CompareAndSwap(use, use+1) }
 
 func (k *call[K]) redeem(ctx context.Context) (context.Context, Hold, error) {
-	if k.c.life.isClosed() {
+	r := k.router
+	if r.life.isClosed() {
 		k.leave()
 		return nil, Hold{}, k.fail(ctx, cmp.Or(ctx.Err(), ErrClosed))
 	}
-	if k.c.cfg.DetectDeadlocks && ctx.Err() == nil {
-		k.c.watch(ctx, k.tickets, false) // only now is it known which callback waits
+	if r.cfg.DetectDeadlocks && ctx.Err() == nil {
+		r.detect(ctx, k.tickets, false) // only now is it known which callback waits
 	}
-	if !k.refused {
-		k.wait(ctx)
+	if err := k.wait(ctx); err != nil {
+		return nil, Hold{}, err
 	}
-	inner := k.c.callbackContext(ctx, k.tickets) // first, as finish recycles k
-	hold, err := k.finish(ctx)
-	return inner, hold, err
+	inner := r.callbackContext(ctx, k.tickets) // first, as finish recycles k
+	return inner, k.finish(ctx), nil
 }
 
 func (k *call[K]) cancel() {

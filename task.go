@@ -2,71 +2,70 @@ package keylock
 
 import (
 	"context"
-	"slices"
+
+	"github.com/keylock/keylock/internal/backlog"
+	"github.com/keylock/keylock/internal/shard"
 )
 
-// A task is a group's unit of work. A checkpoint is one too, with no tickets. The
-// methods here run on the goroutine that gives it, before the dispatcher may start it.
+// A task is a group's unit of work. A checkpoint is one too, with no tickets. It passes
+// from its giver to the dispatcher, which lends it to a worker.
 type task[K comparable] struct {
-	group *Group[K]
-	fn    func(context.Context) error
-	request[K]
-	link link[task[K]] // the dispatcher's
-	progress
+	ticketSet[K]
+	backlog.Task[task[K]]
+	fn     func(context.Context) error
+	feed   *feed
+	exited bool // its worker called runtime.Goexit
 }
 
-type progress struct {
-	isCheckpoint bool
+// A taskSender is a task as an owner knows it.
+type taskSender[K comparable] struct{ task *task[K] }
 
-	// The worker's, until it reports back.
-	succeeded, exited bool
+func (s taskSender[K]) hear(v shard.Verdict, out *outbox) { out.add(s.task.feed, report{s, v}) }
 
-	// The dispatcher's.
-	stage         stage
-	wasDenied     bool  // a ticket has been refused
-	granted, left int32 // how many tickets have been reported so
-	order         uint64
+// An event is news for a dispatcher, from anyone but an owner.
+type event[K comparable] struct {
+	kind eventKind
+	task *task[K]
 }
 
-func (g *Group[K]) newTask(fn func(context.Context) error) *task[K] {
-	t := g.tasks.get()
-	t.group, t.fn = g, fn
-	return t
-}
+type eventKind uint8
 
-// recycle is for whoever has t last.
-func (t *task[K]) recycle() {
-	t.clear()
-	t.fn, t.progress = nil, progress{}
-	t.group.tasks.put(t)
-}
+const (
+	accepted eventKind = iota // a giver has sent the task's tickets
+	refused                   // likewise, but has taken them back and returned the reason
+	ran                       // a worker has finished a task that has no ticket to report
+	awaited                   // Wait was called
+)
 
-// mayBeRefused reports whether an open coordinator could refuse t at once. Most tasks
-// cannot be, and are given without waiting for an owner's answer.
-func (t *task[K]) mayBeRefused() bool {
-	if len(t.tickets) == 0 {
-		return false
+// A worker is one of a group's goroutines that run user code.
+type worker[K comparable] struct{ group *Group[K] }
+
+func (w worker[K]) do(t *task[K]) {
+	g, onlyReporting := w.group, t.Stage() == backlog.Reporting
+	t.exited = true // unless it comes back
+	defer func() {
+		if t.exited {
+			// Reporting a panic as a failure would let the program exit before it is printed.
+			if p := recover(); p != nil {
+				panic(p)
+			}
+			g.cancel(errGoexit)
+		}
+		if len(t.tickets) == 0 || onlyReporting {
+			g.inbox <- event[K]{ran, t}
+		} else {
+			sendEach(opLeave, t.tickets)
+		}
+	}()
+
+	if g.router.takesNotes {
+		g.router.observe(g.ctx, t.tickets, context.Cause(g.ctx))
 	}
-	cfg, r := &t.group.c.cfg, &t.tickets[0].Request
-	return r.NoWait || r.HasTimeout && r.Timeout == 0 || cfg.MaxWaiters > 0 || cfg.DetectDeadlocks
-}
-
-func (t *task[K]) wasRefused() bool {
-	return slices.ContainsFunc(t.tickets, func(ticket *ticket[K]) bool {
-		v := t.group.c.peek(ticket)
-		waitedFirst := v == timedOut && ticket.Timeout > 0 // that is a failure, however soon
-		return v < granted && !waitedFirst
-	})
-}
-
-// takeBack undoes a task that was refused, and says why.
-func (t *task[K]) takeBack() error {
-	g := t.group
-	sendEach(opLeave, t.tickets)
-	for _, ticket := range t.tickets {
-		g.c.peek(ticket) // to know that it has left
+	if !onlyReporting && (t.Kind != backlog.Plain || g.ctx.Err() == nil) {
+		err := t.fn(g.router.callbackContext(g.ctx, t.tickets))
+		if t.Succeeded = err == nil; err != nil {
+			g.cancel(err) // before the keys are released
+		}
 	}
-	err := failure(context.Background(), t.tickets)
-	g.c.observe(g.ctx, t.tickets, err)
-	return err
+	t.exited = false
 }

@@ -1,94 +1,166 @@
 package keylock
 
+// What passes between callers and owners.
+
 import (
-	"sync/atomic"
-	"time"
+	"github.com/keylock/keylock/internal/list"
+	"github.com/keylock/keylock/internal/mailbox"
+	"github.com/keylock/keylock/internal/shard"
 )
 
-// A ticket is a request's place in one key's line, first as a waiter and then as a
-// holder. Its sender fills it in and hands it to the key's owner, and has it back
-// after a refusal or after left. It is 192 bytes with a string key, which with an
-// entry's 96 is most of what a held key costs.
-type ticket[K comparable] struct {
-	// What is asked for.
-	key K
-	Request
-	permits   int    // the key's limit, as the sender knows it
-	index     int32  // of key in the sender's list, or noIndex
-	by        method // how it was asked for
-	keyIsCopy bool   // key borrows no buffer, so the table may keep it
+// A keyTicket is a request's ticket for one key: a place in a shard's line, with the
+// route that its messages and verdicts take. Its methods run on whichever goroutine has it.
+type keyTicket[K comparable] shard.Place[K, route[K]]
 
-	// What became of it.
-	verdict verdict
-	waited  bool
-	notes   *notes[K]
-	// Set to id as Lock and TryLock return. Until then the sender may still give the
-	// grant back, so Unlock must leave it alone.
-	returned atomic.Uint64
-
-	// Where messages and verdicts go. The shard uses none of these.
-	owner *owner[K]
-	call  *call[K]
-	task  *task[K] // instead of call
-
-	// The shard's.
-	id        uint64 // the order of arrival; 0 while it is in no line
-	entry     *entry[K]
-	since     time.Duration   // when it arrived, and then when it got its verdict
-	link      link[ticket[K]] // among its line's holders or waiters
-	shardLink link[ticket[K]] // among the shard's
+type route[K comparable] struct {
+	to   *address[K]
+	from sender // nil once it has become a Hold, and can go back to its address's pool
 }
 
-func (t *ticket[K]) isInLine() bool     { return t.id != 0 }
-func (t *ticket[K]) isWaiting() bool    { return t.id != 0 && t.verdict == waiting }
-func (t *ticket[K]) isUnlockable() bool { return t.returned.Load() == t.id } // of a holder
+// An address is all that a caller knows of an owner.
+type address[K comparable] struct {
+	mailbox mailbox.Mailbox[message[K]]
+	// A ticket is reused only with the owner that it was made for, which lets that
+	// owner read its id whenever a stale Hold is released.
+	tickets list.Pool[keyTicket[K]]
+}
 
-// A verdict is an owner's answer. The refusals come first, in the order in which
-// they take precedence when a request for several keys meets more than one.
-type verdict uint8
+// A sender is a ticket's call or task, as an owner knows it. Its methods run on the owner.
+type sender interface {
+	// hear must not block. What may have to wait goes in out.
+	hear(v shard.Verdict, out *outbox)
+}
+
+// A message is for an owner. It has a ticket or a question.
+type message[K comparable] struct {
+	op       op
+	id       uint64 // for opRelease: of the hold
+	ticket   *keyTicket[K]
+	question *question[K]
+}
+
+type op uint8
 
 const (
-	closed verdict = iota
-	busy
-	timedOut
-	queueFull
-	deadlocked
-	withdrawn
-	granted
+	opAcquire op = iota // the ticket gets one verdict
+	opLeave             // release or withdraw; the ticket is given back with Left
+	opRelease           // not answered
+	opWake              // the timer fired
 
-	// Answers that decide nothing.
-	waiting // the receipt for a place in line
-	left    // the ticket is in no line, and is its sender's again
-	done    // an unlock, a visit or a parcel has been served
-	notHeld // there was nothing to unlock
+	// Questions.
+	opPeek   // what is the ticket's verdict so far?
+	opUnlock // release a hold of question.key, if there is one
+	opVisit  // run question.visit
+	opDrain  // answered only once no key is in use
 )
 
-// Notes are what a ticket carries only for DetectDeadlocks, Explain and Observe.
-// The shard writes them before the verdict.
-type notes[K comparable] struct {
-	explain bool // set by the sender: describe the line on a refusal
-
-	job    *job[K]
-	waited time.Duration
-	cycle  *cycle[K]   // for deadlocked
-	others *KeyInfo[K] // the line without this ticket,
-	at     time.Time   // at this time
+func (o op) String() string {
+	return [...]string{"acquire", "leave", "release", "wake", "peek", "unlock", "visit", "drain"}[o]
 }
 
-func (t *ticket[K]) job() *job[K] {
-	if t.notes == nil {
-		return nil
+// A question is a message that its caller waits to have served.
+type question[K comparable] struct {
+	served chan struct{} // has room for the answer
+
+	visit func(*shard.Shard[K, route[K]])
+	key   K
+	like  shard.Terms
+
+	verdict  shard.Verdict
+	unlocked bool
+}
+
+func (a *address[K]) newTicket() *keyTicket[K] {
+	t := a.tickets.Get()
+	if t.Route.to == nil { // or a stale Hold may be reading it
+		t.Route.to = a
 	}
-	return t.notes.job
+	return t
 }
 
-// A stub names one use of a ticket. It goes stale when the ticket leaves its line,
-// which is what makes a repeated release harmless. Only an owner can tell.
-type stub[K comparable] struct {
-	ticket *ticket[K]
-	id     uint64
+func (t *keyTicket[K]) place() *shard.Place[K, route[K]] { return (*shard.Place[K, route[K]])(t) }
+
+func (t *keyTicket[K]) send(op op) { t.Route.to.mailbox.Send(message[K]{op: op, ticket: t}) }
+
+func (t *keyTicket[K]) release(id uint64) {
+	t.Route.to.mailbox.Send(message[K]{op: opRelease, id: id, ticket: t})
 }
 
-func (t *ticket[K]) stub() stub[K] { return stub[K]{t, t.id} }
+// recycle is for a ticket from newTicket that is in no line.
+func (t *keyTicket[K]) recycle() {
+	t.place().Forget()
+	t.Route.from = nil
+	t.Route.to.tickets.Put(t)
+}
 
-func (s stub[K]) isCurrent() bool { return s.ticket.id == s.id }
+// A Hold is a granted key, or several. It may be copied and passed to other
+// goroutines. The zero Hold holds nothing.
+type Hold struct {
+	of releaser
+	id uint64
+}
+
+type releaser interface{ release(id uint64) }
+
+// Release gives the key back. It works from any goroutine, does not wait for the
+// owner's answer, and never runs the next holder's work. Any call made after it
+// returns sees the key as released.
+//
+// Calling it again, on a copy or on the zero Hold does nothing: it can never free
+// someone else's hold or add a permit.
+func (h Hold) Release() {
+	if h.of != nil {
+		h.of.release(h.id)
+	}
+}
+
+// holdOf makes one Hold of tickets that were granted.
+func holdOf[K comparable](tickets []*keyTicket[K]) Hold {
+	if len(tickets) == 1 {
+		return Hold{tickets[0], tickets[0].place().ID()}
+	}
+	all := make(holds, len(tickets))
+	for i := range tickets {
+		all[i] = holdOf(tickets[i : i+1])
+	}
+	return Hold{of: &all}
+}
+
+type holds []Hold
+
+func (all *holds) release(uint64) {
+	for _, h := range *all {
+		h.Release()
+	}
+}
+
+// A feed is where the verdicts of one group's tasks go.
+type feed struct {
+	batches chan *batch
+	spares  list.Pool[batch]
+}
+
+// A batch is consecutive verdicts for one feed.
+type batch struct {
+	feed    *feed
+	reports []report
+	link    list.Link[batch]
+}
+
+type report struct {
+	to      sender
+	verdict shard.Verdict
+}
+
+// An outbox holds an owner's batches, in order, until their feeds have room.
+type outbox struct{ list.List[batch] }
+
+func (b *outbox) add(f *feed, r report) {
+	last := b.Last()
+	if last == nil || last.feed != f {
+		last = f.spares.Get()
+		last.feed = f
+		b.Push(&last.link, last)
+	}
+	last.reports = append(last.reports, r)
+}

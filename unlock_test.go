@@ -1,35 +1,100 @@
-package keylock
+package keylock_test
 
 import (
-	"strconv"
+	"context"
+	"math"
+	"math/rand/v2"
+	"slices"
 	"testing"
-	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/keylock/keylock"
 )
 
-func TestUnlockDoesNotPassTheSameHoldersAgain(t *testing.T) {
-	var s shard[string]
-	s.init(time.Time{}, 0, 0)
-	hold := func(label string, by method) *ticket[string] {
-		held := &ticket[string]{key: "k", Request: Request{Shared: true, Label: label}, permits: 1, by: by}
-		if s.acquire(held); by == byLock {
-			held.returned.Store(held.id)
+func TestUnlockFreesTheOldestReturnedLock(t *testing.T) {
+	inBubble(t, config{Permits: 5}, func(t *testing.T, c *coordinator) {
+		assert.False(t, c.Unlock("k"))
+		mustLock(t, c, "k").Release() // so that a ticket is reused below
+		all, err := c.LockAll(t.Context(), []string{"k"}, keylock.Label("all"))
+		require.NoError(t, err)
+		defer all.Release()
+		defer start(t, mustReserve(t, c, "k", keylock.Label("ticket")).Wait).granted().Release()
+
+		require.NoError(t, c.Do(t.Context(), "k", func(context.Context) error {
+			oldest := mustLock(t, c, "k", keylock.Label("lock"))
+			_, err := c.TryLock("k", keylock.Label("try"))
+			require.NoError(t, err)
+
+			assert.True(t, c.Unlock("k"))
+			oldest.Release() // inert now
+			assert.Equal(t, []string{"all", "ticket", "do", "try"}, labels(c.Inspect("k").Holders))
+			assert.True(t, c.Unlock("k"))
+			assert.False(t, c.Unlock("k"))
+			return nil
+		}, keylock.Label("do")))
+	})
+}
+
+func TestUnlockAsPicksTheOldestOfItsKind(t *testing.T) {
+	for _, holders := range []int{8, 100} { // without an index, and with one
+		inBubble(t, config{Permits: math.MaxInt}, func(t *testing.T, c *coordinator) {
+			type hold struct {
+				keylock.Hold
+				weight     int
+				label      string
+				unlockable bool
+			}
+			var held []hold
+			rng := rand.New(rand.NewPCG(1, 1))
+			for step := range 3000 {
+				h := hold{weight: 1 + rng.IntN(3), label: []string{"", "a", "b"}[rng.IntN(3)], unlockable: rng.IntN(4) > 0}
+				opts := []keylock.Option{keylock.Weight(h.weight), keylock.Label(h.label)}
+				i := -1
+				switch choice := rng.IntN(4); {
+				case len(held) < holders && h.unlockable:
+					h.Hold = mustLock(t, c, "k", opts...)
+					held = append(held, h)
+				case len(held) < holders:
+					h.Hold = keylock.Must(c.LockAll(t.Context(), []string{"k"}, opts...))
+					held = append(held, h)
+				case choice == 0:
+					i = rng.IntN(len(held))
+					held[i].Release()
+				case choice == 1:
+					i = slices.IndexFunc(held, func(h hold) bool { return h.unlockable })
+					require.Equal(t, i >= 0, c.Unlock("k"))
+				default:
+					i = slices.IndexFunc(held, func(o hold) bool {
+						return o.unlockable && o.weight == h.weight && (h.label == "" || o.label == h.label)
+					})
+					require.Equal(t, i >= 0, c.UnlockAs("k", opts...))
+				}
+				if i >= 0 {
+					held = slices.Delete(held, i, i+1)
+				}
+				require.True(t, slices.EqualFunc(held, c.Inspect("k").Holders, func(h hold, got keylock.TicketInfo) bool {
+					return h.weight == got.Weight && h.label == got.Label
+				}), "after step %d", step)
+			}
+			for _, h := range held {
+				h.Release()
+			}
+		})
+	}
+}
+
+func TestStrayUnlockAsFreesNoOtherMode(t *testing.T) {
+	modes := []keylock.Option{{}, keylock.Weight(2), keylock.Shared(), keylock.Exclusive()}
+	inBubble(t, config{Permits: 2, Explain: true}, func(t *testing.T, c *coordinator) {
+		for i, held := range modes {
+			mustLock(t, c, "k", held)
+			for j, stray := range modes {
+				assert.False(t, i != j && c.UnlockAs("k", stray), "mode %d freed mode %d", j, i)
+			}
+			assert.False(t, c.UnlockAs("k", keylock.Shared(), keylock.Exclusive()))
+			assert.True(t, c.UnlockAs("k", held, keylock.Timeout(1), keylock.Priority(1)))
 		}
-		return held
-	}
-	var others []*ticket[string]
-	for i := range 1000 {
-		others = append(others, hold(strconv.Itoa(i), byDo))
-	}
-	require.Nil(t, s.unlock("k", holdKind{}))
-	for _, other := range others[1:999] {
-		other.link.item = nil // so that a walk past them panics
-	}
-	for i := range 100 {
-		label := strconv.Itoa(i)
-		first, second := hold("", byLock), hold(label, byLock)
-		require.Same(t, second, s.unlock("k", holdKind{shared: true, label: label}))
-		require.Same(t, first, s.unlock("k", holdKind{}))
-	}
+	})
 }

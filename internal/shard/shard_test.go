@@ -1,0 +1,178 @@
+package shard
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/keylock/keylock/internal/list"
+	"github.com/keylock/keylock/internal/script"
+)
+
+type (
+	none  = struct{}
+	place = Place[string, none]
+	entry = Entry[string, none]
+)
+
+// TestScripts runs testdata/*.txt. testdata/README.md has the format.
+func TestScripts(t *testing.T) {
+	script.RunAll(t, "shared exclusive nowait lock explain any", new(driver).run)
+}
+
+type driver struct {
+	shard   *Shard[string, none]
+	idle    *idle
+	permits int
+	places  map[string][]*place // by the name of their request
+}
+
+// idle keeps the latest few entries.
+type idle struct {
+	list.List[entry]
+	limit int
+}
+
+func (l *idle) Take(link *list.Link[entry]) { l.Remove(link) }
+
+func (l *idle) Keep(link *list.Link[entry], e *entry) *entry {
+	if l.Push(link, e); l.Len() <= l.limit {
+		return nil
+	}
+	return l.RemoveFirst()
+}
+
+func termsOf(c script.Command, label string) Terms {
+	terms := Terms{
+		Weight: c.Number("weight", 1), Shared: c.Has("shared"), Exclusive: c.Has("exclusive"),
+		NoWait: c.Has("nowait"), HasTimeout: c.Has("timeout"), Label: label, Priority: c.Number("priority", 0),
+	}
+	if terms.Shared || terms.Exclusive {
+		terms.Weight = 0
+	}
+	if terms.HasTimeout {
+		terms.Timeout = c.Duration(c.Settings["timeout"])
+	}
+	return terms
+}
+
+func (d *driver) run(c script.Command) {
+	switch s := d.shard; c.Verb {
+	case "shard":
+		*d = driver{shard: new(Shard[string, none]), idle: &idle{limit: c.Number("max-idle", 0)}, permits: c.Number("permits", 1), places: map[string][]*place{}}
+		d.shard.Init(c.Number("max-waiters", 0), d.idle)
+	case "acquire":
+		for _, p := range d.newPlaces(c) {
+			s.Acquire(p)
+		}
+	case "detect":
+		var parent *Job[string, none]
+		if c.Has("in") {
+			parent = d.places[c.Settings["in"]][0].Job()
+		}
+		s.Detect(parent, d.newPlaces(c), true)
+	case "release":
+		for _, p := range d.places[c.Words[0]] {
+			s.Release(p)
+		}
+	case "leave":
+		for _, p := range d.places[c.Words[0]] {
+			s.Leave(p)
+		}
+	case "unlock":
+		var like Terms
+		if !c.Has("any") {
+			like = termsOf(c, c.Settings["label"])
+		}
+		if s.Unlock(c.Words[0], &like) == nil {
+			c.Print("no such hold")
+		}
+	case "refresh":
+		s.Refresh(c.Words[0], c.Number("permits", 1))
+	case "sleep":
+		s.Tick(s.now + c.Duration(c.Words[0]))
+	case "drain":
+		s.Drain()
+	case "close":
+		s.Close()
+	default:
+		c.Fatalf("unknown command %q", c.Verb)
+	}
+	for _, n := range d.shard.Out {
+		if n.Verdict == Granted && n.Place.ByLock {
+			n.Place.MarkReturned()
+		}
+		printVerdict(c, n.Place, n.Verdict)
+	}
+	d.shard.Out = nil
+	d.shard.verify(c.T, d.idle.Len())
+	d.printState(c)
+}
+
+func (d *driver) newPlaces(c script.Command) []*place {
+	name, keys := c.Words[0], c.Words[1:]
+	d.places[name] = nil
+	for _, key := range keys {
+		d.places[name] = append(d.places[name], &place{
+			Key: key, Terms: termsOf(c, name), Permits: c.Number("permits", d.permits), Notes: &Notes[string, none]{Explain: c.Has("explain")},
+			Receipt: true, Several: len(keys) > 1, ByLock: c.Has("lock"),
+		})
+	}
+	return d.places[name]
+}
+
+func printVerdict(c script.Command, p *place, v Verdict) {
+	if word := map[Verdict]string{Granted: "is granted", Waiting: "waits for", Left: "has left", Withdrawn: "withdraws from"}[v]; word != "" {
+		c.Print("%s %s %s", p.Label, word, p.Key)
+		return
+	}
+	why := v.String()
+	if others := p.Notes.Others; others != nil {
+		why += fmt.Sprintf(" after %v, by [%s]%s, with %d waiting", p.Notes.Waited, strings.TrimSpace(names(others.Holders)), names(others.Waiters), others.NumWaiters)
+	}
+	for _, step := range p.Notes.Cycle {
+		if why += fmt.Sprintf("; %s waits for %s", step.Waiter, step.Key); step.Queued {
+			why += " behind " + step.First
+		}
+		why += ", held by " + step.Holder
+	}
+	c.Print("%s is refused %s: %s", p.Label, p.Key, why)
+}
+
+func (d *driver) printState(c script.Command) {
+	for _, key := range slices.Sorted(maps.Keys(d.shard.keys.entries)) {
+		if info := d.shard.Describe(key); info.NumHolders > 0 {
+			if info.Permits > 1 {
+				key += fmt.Sprintf(" (%d of %d free)", info.Available, info.Permits)
+			}
+			c.Print("%s: [%s]%s", key, strings.TrimSpace(names(info.Holders)), names(info.Waiters))
+		}
+	}
+	var keys []string
+	for e := range d.idle.All() {
+		keys = append(keys, e.key)
+	}
+	if keys != nil {
+		c.Print("idle: %s", strings.Join(keys, " "))
+	}
+}
+
+func names(infos []PlaceInfo) string {
+	var b strings.Builder
+	for _, t := range infos {
+		switch b.WriteString(" " + t.Label); {
+		case t.Shared:
+			b.WriteString("/shared")
+		case t.Exclusive:
+			b.WriteString("/exclusive")
+		case t.Weight > 1:
+			fmt.Fprint(&b, "/", t.Weight)
+		}
+		if t.Priority != 0 {
+			fmt.Fprint(&b, "^", t.Priority)
+		}
+	}
+	return b.String()
+}

@@ -1,0 +1,36 @@
+package shard
+
+import (
+	"strconv"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/keylock/keylock/internal/list"
+)
+
+func TestUnlockDoesNotPassTheSameHoldersAgain(t *testing.T) {
+	var s Shard[string, none]
+	s.Init(0, nil)
+	hold := func(label string, byLock bool) *place {
+		held := &place{Key: "k", Terms: Terms{Shared: true, Label: label}, Permits: 1, ByLock: byLock}
+		if s.Acquire(held); byLock {
+			held.MarkReturned()
+		}
+		return held
+	}
+	var others []*place
+	for i := range 1000 {
+		others = append(others, hold(strconv.Itoa(i), false))
+	}
+	require.Nil(t, s.Unlock("k", &Terms{}))
+	for _, other := range others[1:999] {
+		other.link = list.Link[place]{} // so that a walk past them panics
+	}
+	for i := range 100 {
+		label := strconv.Itoa(i)
+		first, second := hold("", true), hold(label, true)
+		require.Same(t, second, s.Unlock("k", &Terms{Shared: true, Label: label}))
+		require.Same(t, first, s.Unlock("k", &Terms{}))
+	}
+}
