@@ -148,8 +148,8 @@ func (k *call[K]) finish(ctx context.Context) Hold {
 	unclaimed := hold
 	defer func() { unclaimed.Release() }() // if Observe panics
 	k.router.observe(ctx, k.tickets, nil)
-	if unclaimed = (Hold{}); len(k.tickets) == 1 && k.tickets[0].ByLock {
-		k.tickets[0].place().MarkReturned()
+	if unclaimed = (Hold{}); len(k.tickets) == 1 && k.tickets[0].place().Role() == shard.Locking {
+		k.tickets[0].place().SetRole(shard.Locked)
 	}
 	k.recycle()
 	return hold

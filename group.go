@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync/atomic"
 
 	"github.com/keylock/keylock/internal/backlog"
@@ -19,8 +18,7 @@ const (
 	defaultWorkers = 64
 	defaultBacklog = 4096
 
-	inboxSize    = 256
-	keyChunkSize = 1 << 10
+	inboxSize = 256
 )
 
 // GroupConfig sets up a [Group]. Goroutines and memory follow the work at hand, not these limits.
@@ -71,7 +69,7 @@ type Group[K comparable] struct {
 	result error // set before closed is closed
 
 	tasks     list.Pool[task[K]]
-	keyChunks list.Pool[strings.Builder]
+	keyChunks list.Pool[keycheck.Chunk]
 }
 
 // Group returns a group whose tasks get a context derived from ctx. It returns
@@ -161,6 +159,7 @@ func (g *Group[K]) give(keys []K, fn func(context.Context) error, opts []Option,
 	}
 	for _, ticket := range t.tickets {
 		keycheck.CopyText(&ticket.Key, g.copyKey) // the owner reads it after Go has returned
+		ticket.place().SetRole(shard.Task)
 	}
 	t.Expect(len(t.tickets))
 	if r.submit(g.ctx, t.tickets); len(t.tickets) > 1 {
@@ -270,17 +269,8 @@ func (g *Group[K]) whyEnded() error {
 	return context.Cause(g.ctx)
 }
 
-// copyKey copies s into a chunk that many keys share, so that most take no allocation.
 func (g *Group[K]) copyKey(s string) string {
-	if len(s) > keyChunkSize/4 {
-		return strings.Clone(s)
-	}
 	chunk := g.keyChunks.Get()
 	defer g.keyChunks.Put(chunk)
-	if chunk.Cap()-chunk.Len() < len(s) {
-		chunk.Reset()
-		chunk.Grow(keyChunkSize)
-	}
-	chunk.WriteString(s)
-	return chunk.String()[chunk.Len()-len(s):]
+	return chunk.Copy(s)
 }

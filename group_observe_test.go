@@ -67,7 +67,7 @@ func TestExplainLabelsATaskWithTheLineThatGaveIt(t *testing.T) {
 		require.NoError(t, g.GoAll([]string{"a", "b"}, nothing))
 		require.NoError(t, g.Go("a", nothing, keylock.Label("mine")))
 		got := labels(c.Inspect("a").Waiters)
-		assert.Regexp(t, fmt.Sprintf(`^\[\S+/group_why_test.go:%d \S+/group_why_test.go:%d mine\]$`, line+1, line+2), fmt.Sprint(got))
+		assert.Regexp(t, fmt.Sprintf(`^\[\S+/group_observe_test.go:%d \S+/group_observe_test.go:%d mine\]$`, line+1, line+2), fmt.Sprint(got))
 		hold.Release()
 		require.NoError(t, g.Wait())
 	})

@@ -169,3 +169,18 @@ func TestGroupMemoryDoesNotFollowThePeak(t *testing.T) {
 		require.NoError(t, g.Wait())
 	})
 }
+
+func TestTasksKeyKeepsNoChunkOnceIdle(t *testing.T) {
+	const keys = 2000
+	c := keylock.Must(keylock.New(config{Shards: 1, MaxIdleKeys: keys}))
+	g, before := mustGroup(t, c, groupConfig{}), liveheap.Bytes()
+	for _, key := range numbered(keys) {
+		require.NoError(t, g.Go(key, nothing))
+		for range 5 { // fills the rest of the chunk
+			require.NoError(t, g.Go(strings.Repeat("x", 200), nothing))
+		}
+	}
+	require.NoError(t, g.Wait())
+	assert.Less(t, (liveheap.Bytes()-before)/keys, int64(200))
+	runtime.KeepAlive(c)
+}

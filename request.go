@@ -100,7 +100,9 @@ func (r *router[K]) addTicket(set *ticketSet[K], key K, index int, seen map[K]st
 		t.Terms, t.Route.from = set.own.Terms, set.own.Route.from
 	}
 	t.Key, t.Permits, t.Index = key, permits, int32(index)
-	t.Receipt, t.Several, t.ByLock = by&needsReceipt != 0, seen != nil, by&unlockByKey != 0
+	if t.Receipt, t.Several = by&needsReceipt != 0, seen != nil; by&unlockByKey != 0 {
+		t.place().SetRole(shard.Locking)
+	}
 	if set.tickets == nil {
 		set.tickets = set.one[:0]
 	}

@@ -37,6 +37,8 @@ const (
 	awaited                   // Wait was called
 )
 
+func (k eventKind) String() string { return [...]string{"accepted", "refused", "ran", "awaited"}[k] }
+
 // A worker is one of a group's goroutines that run user code.
 type worker[K comparable] struct{ group *Group[K] }
 

@@ -28,11 +28,10 @@ type Place[K comparable, S any] struct {
 	Route   S   // the shard never reads it
 	Notes   *Notes[K, S]
 	Index   int32 // of Key in the sender's list
-	mark    atomic.Uint32
+	role    atomic.Uint32
 
 	Receipt bool // if it has to wait, it says so at once
 	Several bool // its request may have other places
-	ByLock  bool // Unlock may release it, once it is marked as returned
 
 	// The shard's. The sender may read the first two once it has a verdict.
 	Verdict   Verdict
@@ -48,19 +47,35 @@ type Place[K comparable, S any] struct {
 // makes a repeated release harmless.
 func (p *Place[K, S]) ID() uint64 { return p.id }
 
-// MarkReturned says that Lock has returned. Until then the sender may still give the
-// grant back, so Unlock must leave it alone. Any goroutine may call it.
-func (p *Place[K, S]) MarkReturned() { p.mark.Store(1) }
+// A Role is what a place's sender is doing with it.
+type Role uint32
+
+// The roles.
+const (
+	Call Role = iota
+	// Locking is for Lock, which may still give the grant back. So Unlock leaves the
+	// place alone until it is Locked.
+	Locking
+	Locked
+	// Task has a key whose text is part of a chunk, which the shard need not copy but must not keep.
+	Task
+)
+
+// SetRole may be called on any goroutine.
+func (p *Place[K, S]) SetRole(r Role) { p.role.Store(uint32(r)) }
+
+// Role may be called on any goroutine.
+func (p *Place[K, S]) Role() Role { return Role(p.role.Load()) }
 
 // Forget drops what a place that is in no line would keep alive.
 func (p *Place[K, S]) Forget() {
 	var noKey K
-	p.Key, p.Label, p.Notes, p.mark = noKey, "", nil, atomic.Uint32{}
+	p.Key, p.Label, p.Notes, p.role = noKey, "", nil, atomic.Uint32{}
 }
 
 func (p *Place[K, S]) isInLine() bool     { return p.id != 0 }
 func (p *Place[K, S]) isWaiting() bool    { return p.id != 0 && p.Verdict == Waiting }
-func (p *Place[K, S]) isUnlockable() bool { return p.mark.Load() == 1 }
+func (p *Place[K, S]) isUnlockable() bool { return p.Role() == Locked }
 
 // A Verdict is what became of a place.
 type Verdict uint8

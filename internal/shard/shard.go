@@ -60,7 +60,7 @@ func (s *Shard[K, S]) Acquire(p *Place[K, S]) {
 		s.decide(p, Closed)
 		return
 	}
-	e := s.keys.use(p.Key, s.now)
+	e := s.keys.use(p, s.now)
 	if p.Permits != e.permits {
 		s.setPermits(e, p.Permits)
 	}

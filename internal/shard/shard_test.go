@@ -101,8 +101,8 @@ func (d *driver) run(c script.Command) {
 		c.Fatalf("unknown command %q", c.Verb)
 	}
 	for _, n := range d.shard.Out {
-		if n.Verdict == Granted && n.Place.ByLock {
-			n.Place.MarkReturned()
+		if n.Verdict == Granted && n.Place.Role() == Locking {
+			n.Place.SetRole(Locked)
 		}
 		printVerdict(c, n.Place, n.Verdict)
 	}
@@ -115,10 +115,13 @@ func (d *driver) newPlaces(c script.Command) []*place {
 	name, keys := c.Words[0], c.Words[1:]
 	d.places[name] = nil
 	for _, key := range keys {
-		d.places[name] = append(d.places[name], &place{
+		p := &place{
 			Key: key, Terms: termsOf(c, name), Permits: c.Number("permits", d.permits), Notes: &Notes[string, none]{Explain: c.Has("explain")},
-			Receipt: true, Several: len(keys) > 1, ByLock: c.Has("lock"),
-		})
+			Receipt: true, Several: len(keys) > 1,
+		}
+		if d.places[name] = append(d.places[name], p); c.Has("lock") {
+			p.SetRole(Locking)
+		}
 	}
 	return d.places[name]
 }

@@ -22,7 +22,19 @@ type Entry[K comparable, S any] struct {
 	since time.Duration          // when it last came into use
 	order uint32                 // the same as a count, for ties
 	large bool                   // key has too much text to be kept idle
+	text  textHome
 }
+
+// A textHome is where a string key's bytes are. A task's key moves one step each time
+// it goes idle: so a key that passes once allocates nothing, and an idle one keeps alive
+// only neighbours that are evicted about when it is.
+type textHome uint8
+
+const (
+	ownText textHome = iota
+	tablesChunk
+	giversChunk
+)
 
 // Idle keeps the entries of keys that nobody holds, for reuse.
 type Idle[E any] interface {
@@ -42,6 +54,7 @@ type table[K comparable, S any] struct {
 	idle    Idle[Entry[K, S]] // nil if none is kept
 	evicted uint64
 	spares  list.Pool[Entry[K, S]]
+	chunk   keycheck.Chunk
 }
 
 // find returns key's entry if the key is in use.
@@ -52,13 +65,13 @@ func (t *table[K, S]) find(key K) *Entry[K, S] {
 	return nil
 }
 
-// use returns key's entry and counts it as in use. If it has no holder, the
+// use returns the entry of p's key and counts it as in use. If it has no holder, the
 // caller must give it one.
-func (t *table[K, S]) use(key K, now time.Duration) *Entry[K, S] {
-	e := t.entries[key]
+func (t *table[K, S]) use(p *Place[K, S], now time.Duration) *Entry[K, S] {
+	e := t.entries[p.Key]
 	switch {
 	case e == nil:
-		e = t.add(key)
+		e = t.add(p)
 	case e.holders.Len() > 0:
 		return e
 	default:
@@ -71,10 +84,12 @@ func (t *table[K, S]) use(key K, now time.Duration) *Entry[K, S] {
 }
 
 // add copies a key that is a string, since it may be part of a larger one, or borrow a buffer.
-func (t *table[K, S]) add(key K) *Entry[K, S] {
+func (t *table[K, S]) add(p *Place[K, S]) *Entry[K, S] {
 	e := t.spares.Get()
-	e.key = key
-	keycheck.CopyText(&e.key, strings.Clone)
+	if e.key, e.text = p.Key, giversChunk; p.Role() < Task {
+		e.text = ownText
+		keycheck.CopyText(&e.key, strings.Clone)
+	}
 	e.large = keycheck.TextSize(&e.key) > maxIdleText
 	t.entries[e.key] = e
 	t.peak = max(t.peak, len(t.entries))
@@ -84,11 +99,25 @@ func (t *table[K, S]) add(key K) *Entry[K, S] {
 // retire is for an entry that has lost its last holder.
 func (t *table[K, S]) retire(e *Entry[K, S]) {
 	if t.inUse.Remove(&e.link); t.idle != nil && !e.large {
+		t.moveText(e)
 		e = t.idle.Keep(&e.link, e)
 	}
 	if e != nil {
 		t.evict(e)
 	}
+}
+
+func (t *table[K, S]) moveText(e *Entry[K, S]) {
+	switch e.text {
+	case ownText:
+		return
+	case tablesChunk:
+		keycheck.CopyText(&e.key, strings.Clone)
+	case giversChunk:
+		keycheck.CopyText(&e.key, t.chunk.Copy)
+	}
+	e.text--
+	t.entries[e.key] = e // which replaces the map's copy of a string key too
 }
 
 func (t *table[K, S]) keepNoIdle() {

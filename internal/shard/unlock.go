@@ -73,7 +73,7 @@ func (s *Shard[K, S]) unlockIndexOf(e *Entry[K, S]) *unlockIndex[K, S] {
 	}
 	for _, p := range slices.Backward(newer) {
 		x.seen[p.stub()] = struct{}{}
-		if kinds := kindsOf(&p.Terms); p.ByLock {
+		if kinds, role := kindsOf(&p.Terms), p.Role(); role == Locking || role == Locked {
 			for _, kind := range slices.Compact(kinds[:]) {
 				x.byKind[kind] = append(x.byKind[kind], p.stub())
 			}

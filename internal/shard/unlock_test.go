@@ -13,9 +13,9 @@ func TestUnlockDoesNotPassTheSameHoldersAgain(t *testing.T) {
 	var s Shard[string, none]
 	s.Init(0, nil)
 	hold := func(label string, byLock bool) *place {
-		held := &place{Key: "k", Terms: Terms{Shared: true, Label: label}, Permits: 1, ByLock: byLock}
+		held := &place{Key: "k", Terms: Terms{Shared: true, Label: label}, Permits: 1}
 		if s.Acquire(held); byLock {
-			held.MarkReturned()
+			held.SetRole(Locked)
 		}
 		return held
 	}
