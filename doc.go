@@ -41,6 +41,9 @@
 // buffer that is reused once the call returns. Keys of other types, structs with
 // strings included, are kept as they are until they are evicted.
 //
+// Errors and the dashboard show a pointer in a key as its address. They do call a
+// key's String method, while others hold the key, so it must not read what the key guards.
+//
 // # Goroutines
 //
 // An owner runs only while one of its keys is in use or it has messages to

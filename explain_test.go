@@ -168,3 +168,19 @@ func TestDeadlockReportNamesCallSites(t *testing.T) {
 		assert.Regexp(t, `explain_test.go:\d+" waits for key "k", held by ".*explain_test.go:\d+"`, err.Error())
 	})
 }
+
+func TestNamingAKeyFollowsNoPointer(t *testing.T) {
+	type account struct{ balances map[string]string }
+	type nested struct{ of [1]any }
+	guarded := &account{map[string]string{"secret": "secret"}}
+	for _, key := range []any{guarded, nested{[1]any{guarded}}, &[1]string{"secret"}} {
+		c := keylock.Must(keylock.New(keylock.Config[any]{Explain: true, DetectDeadlocks: true}))
+		require.NoError(t, c.Do(t.Context(), key, func(ctx context.Context) error {
+			for _, err := range []error{c.Do(ctx, key, nothing, keylock.NoWait()), c.Do(ctx, key, nothing)} {
+				assert.ErrorContains(t, err, "0x")
+				assert.NotContains(t, err.Error(), "secret")
+			}
+			return nil
+		}))
+	}
+}

@@ -26,9 +26,14 @@ type Source[K comparable] interface {
 
 // Config sets up a [Handler]. Its functions must be safe for concurrent use.
 type Config[K comparable] struct {
-	Title     string         // "" means "keylock"
-	FormatKey func(K) string // to shorten or hide keys; nil means fmt.Sprint
-	MaxKeys   int            // how many keys each list has; 0 means 50 at present, and negative none
+	Title string // "" means "keylock"
+
+	// FormatKey shortens or hides keys. nil means fmt.Sprint, but with a pointer shown as
+	// its address. It runs while others hold the key, as a key's String method does, so
+	// it must not read what the key guards.
+	FormatKey func(K) string
+
+	MaxKeys int // how many keys each list has; 0 means 50 at present, and negative none
 
 	// ParseKey turns the text of a look-up into a key. Its error is shown to whoever
 	// asked. Keys whose underlying type is a string or an integer need none, unless

@@ -164,3 +164,12 @@ func TestFormatKeyAndMaxKeys(t *testing.T) {
 		assert.Empty(t, list(t, dashboard.Handler(&locks, dashboard.Config[int]{MaxKeys: -1})).Busiest)
 	})
 }
+
+func TestKeyIsNotFollowedThroughAPointer(t *testing.T) {
+	var c keylock.Coordinator[*struct{ secret string }]
+	defer keylock.Must(c.TryLock(&struct{ secret string }{"s3cret"})).Release()
+	w := httptest.NewRecorder()
+	dashboard.Handler(&c, dashboard.Config[*struct{ secret string }]{}).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/?format=json", nil))
+	assert.Contains(t, w.Body.String(), `"key":"0x`)
+	assert.NotContains(t, w.Body.String(), "s3cret")
+}

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/keylock/keylock/internal/keycheck"
 )
 
 const (
@@ -28,7 +30,7 @@ type namer[K comparable] struct {
 func newNamer[K comparable](format func(K) string) namer[K] {
 	n := namer[K]{format: format, seed: maphash.MakeSeed(), secret: rand.Text()}
 	if format == nil {
-		n.format = func(key K) string { return fmt.Sprint(key) }
+		n.format = keycheck.Name[K]
 		switch any(*new(K)).(type) {
 		case fmt.Stringer, fmt.Formatter, error:
 		default:
