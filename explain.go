@@ -3,6 +3,7 @@ package keylock
 // The errors that name keys and those who hold them.
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -29,20 +30,23 @@ type WaitError struct {
 	NumHolders, NumWaiters int          // the others, when it failed
 	Holders                []TicketInfo // the first few
 
-	text string
+	text  string // if it is fixed
+	cause error
+	at    time.Time // when it failed, if that is known
 }
 
 // NewWaitError returns e with its text fixed now. The text includes cause, such as
 // a context's, unless that is nil or says no more than e.Err. It is for other
 // implementations of [Doer] and for test doubles.
 func NewWaitError(e WaitError, cause error) *WaitError {
-	e.text = e.word(cause, time.Now())
+	e.cause, e.at = cause, time.Now()
+	e.text = e.word()
 	return &e
 }
 
 func (e *WaitError) Error() string {
-	if e.text == "" { // written as a literal
-		return e.word(nil, time.Now())
+	if e.text == "" {
+		return e.word()
 	}
 	return e.text
 }
@@ -50,7 +54,7 @@ func (e *WaitError) Error() string {
 // Unwrap returns e.Err.
 func (e *WaitError) Unwrap() error { return e.Err }
 
-func (e *WaitError) word(cause error, now time.Time) string {
+func (e *WaitError) word() string {
 	key, waited := fmt.Sprintf("%q", cut(keycheck.Name(e.Key), maxWordRunes)), rounded(e.Waited)
 	// more is what Err says beyond its kind, such as the index of the key.
 	text, more := fmt.Sprintf("gave up waiting for key %s after %v", key, waited), fmt.Sprintf(" (%v)", e.Err)
@@ -67,10 +71,10 @@ func (e *WaitError) word(cause error, now time.Time) string {
 		text, more = "too many waiters for key "+key, beyond(ErrQueueFull)
 	}
 	text += cut(more, maxCauseRunes)
-	if cause != nil && cause.Error() != fmt.Sprint(e.Err) {
-		text += fmt.Sprintf(" (cause: %s)", cut(cause.Error(), maxCauseRunes))
+	if e.cause != nil && e.cause.Error() != fmt.Sprint(e.Err) {
+		text += fmt.Sprintf(" (cause: %s)", cut(e.cause.Error(), maxCauseRunes))
 	}
-	if others := e.wordOthers(now); others != "" {
+	if others := e.wordOthers(cmp.Or(e.at, time.Now())); others != "" {
 		text += ": " + others
 	}
 	return "keylock: " + text

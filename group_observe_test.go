@@ -186,3 +186,20 @@ func TestObserveThatDoesNotReturnLeavesNothingHeld(t *testing.T) {
 		s.began("")
 	})
 }
+
+type stuckKey struct{ calls *atomic.Int32 }
+
+func (k stuckKey) String() string { k.calls.Add(1); return "stuck" }
+
+func TestKeysStringRunsOnlyForWhoeverReadsTheError(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, key := keylock.Must(keylock.New(keylock.Config[stuckKey]{Explain: true})), stuckKey{new(atomic.Int32)}
+		defer mustLock(t, c, key, keylock.Label("backup")).Release()
+		g := mustGroup(t, c, groupConfig{})
+		require.NoError(t, g.Go(key, never(t), keylock.Timeout(time.Second)))
+		err := g.Wait()
+		assert.Zero(t, key.calls.Load())
+		time.Sleep(time.Hour)
+		assert.EqualError(t, err, `keylock: timed out waiting for key "stuck" after 1s: held by "backup" for 1s`)
+	})
+}

@@ -177,7 +177,8 @@ func (r *router[K]) observe(ctx context.Context, tickets []*keyTicket[K], err er
 	}
 }
 
-// failure says why a request failed. The tickets must have left their lines.
+// failure says why a request failed. The tickets must have left their lines. It leaves
+// the words to whoever reads them, since a dispatcher must not run a key's String method.
 func (r *router[K]) failure(ctx context.Context, tickets []*keyTicket[K]) error {
 	if len(tickets) == 0 {
 		return ctx.Err()
@@ -193,12 +194,10 @@ func (r *router[K]) failure(ctx context.Context, tickets []*keyTicket[K]) error 
 		return err
 	}
 	others := newKeyInfo(t.Notes.Others, r.life.epoch)
-	e := &WaitError{
-		Err: err, Key: others.Key, Waited: t.Notes.Waited,
+	return &WaitError{
+		Err: err, Key: others.Key, Waited: t.Notes.Waited, cause: cause, at: r.life.epoch.Add(t.Notes.At),
 		NumHolders: others.NumHolders, NumWaiters: others.NumWaiters, Holders: others.Holders,
 	}
-	e.text = e.word(cause, r.life.epoch.Add(t.Notes.At))
-	return e
 }
 
 func (t *keyTicket[K]) refusal() error {
