@@ -2,6 +2,7 @@ package keylock
 
 import (
 	"context"
+	"runtime"
 	"sync/atomic"
 
 	"github.com/keylock/keylock/internal/shard"
@@ -18,7 +19,8 @@ type call[K comparable] struct {
 	answers chan shard.Verdict
 	uses    atomic.Uint64 // how many reservations were claimed; see reserve.go
 
-	ungranted    int // tickets whose grant is unread
+	joins        uint8 // wraps around
+	ungranted    int   // tickets whose grant is unread
 	receiptIsDue bool
 	refused      bool
 	waited       bool // its last granted ticket had to; kept across uses
@@ -52,6 +54,11 @@ func (r *router[K]) join(ctx context.Context, keys []K, opts []Option, by method
 	if k.router == nil {
 		r.start() // any call in the pool has seen to this
 		k.router, k.own.Route.from = r, callSender[K]{k}
+	}
+	// A caller and its owner wake each other, and the scheduler lets such a pair keep a
+	// whole time slice, while calls for other keys wait to run.
+	if k.joins++; k.joins == 0 {
+		runtime.Gosched()
 	}
 	// A receipt comes promptly, and so needs no select on the context. If the last
 	// request made with k did not wait, this one will probably not either: a right

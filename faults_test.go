@@ -440,3 +440,18 @@ func TestNoOptionIsIgnored(t *testing.T) {
 		})
 	}
 }
+
+// A caller and its owner wake each other, and the scheduler lets such a pair keep its time slice.
+func TestBusyCallerLetsOtherGoroutinesRun(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	var c coordinator
+	for range 10 {
+		var ran atomic.Bool
+		go ran.Store(true)
+		calls := 0
+		for ; !ran.Load(); calls++ {
+			_ = c.Do(t.Context(), "k", nothing)
+		}
+		require.Less(t, calls, 1000)
+	}
+}
