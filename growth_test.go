@@ -184,3 +184,19 @@ func TestTasksKeyKeepsNoChunkOnceIdle(t *testing.T) {
 	assert.Less(t, (liveheap.Bytes()-before)/keys, int64(200))
 	runtime.KeepAlive(c)
 }
+
+func TestUnlockDoesNotKeepThePeak(t *testing.T) {
+	var c coordinator
+	defer mustLock(t, &c, "k", keylock.Shared()).Release()
+	before, holds := liveheap.Bytes(), make([]keylock.Hold, 30_000)
+	for i := range holds {
+		holds[i], _ = c.LockAll(t.Context(), []string{"k"}, keylock.Shared())
+	}
+	require.False(t, c.UnlockAs("k", keylock.Exclusive()))
+	for i, hold := range holds {
+		hold.Release()
+		holds[i] = keylock.Hold{}
+	}
+	require.Equal(t, 1, c.Stats().Holders)
+	assert.Less(t, liveheap.Bytes()-before, int64(1<<20))
+}

@@ -87,8 +87,11 @@ func (s *Shard[K, S]) Release(p *Place[K, S]) {
 	s.holders.Remove(&p.shardLink)
 	s.tally.HoldTime.Observe(s.now - p.since)
 	p.id, p.entry = 0, nil
-	if s.advance(e); e.holders.Len() == 0 {
+	s.advance(e)
+	if x := s.unlockIndexes[e]; x != nil && len(x.seen) > 2*e.holders.Len() { // mostly stale
 		delete(s.unlockIndexes, e)
+	}
+	if e.holders.Len() == 0 {
 		s.keys.retire(e)
 	}
 }

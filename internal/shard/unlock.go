@@ -49,7 +49,7 @@ func (s *Shard[K, S]) oldestUnlockable(e *Entry[K, S], kind holdKind) *Place[K, 
 }
 
 // An unlockIndex lists a key's holds by kind, oldest first. Only an unlock brings it
-// up to date, so grants and releases pay nothing for it.
+// up to date, so grants pay nothing for it. A release drops it once it is mostly stale.
 type unlockIndex[K comparable, S any] struct {
 	seen   map[stub[K, S]]struct{} // every holder that it has met, of whatever method
 	byKind map[holdKind][]stub[K, S]
@@ -57,7 +57,7 @@ type unlockIndex[K comparable, S any] struct {
 
 func (s *Shard[K, S]) unlockIndexOf(e *Entry[K, S]) *unlockIndex[K, S] {
 	x := s.unlockIndexes[e]
-	if x == nil || len(x.seen) > 2*e.holders.Len() { // mostly stale
+	if x == nil {
 		if s.unlockIndexes == nil {
 			s.unlockIndexes = map[*Entry[K, S]]*unlockIndex[K, S]{}
 		}
