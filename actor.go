@@ -16,6 +16,7 @@ const (
 type life struct {
 	epoch time.Time
 	phase atomic.Int32
+	era   atomic.Uint32 // how many calls of Refresh have begun
 }
 
 const (

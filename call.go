@@ -3,6 +3,7 @@ package keylock
 import (
 	"context"
 	"runtime"
+	"slices"
 	"sync/atomic"
 
 	"github.com/keylock/keylock/internal/shard"
@@ -70,12 +71,17 @@ func (r *router[K]) join(ctx context.Context, keys []K, opts []Option, by method
 		k.discard()
 		return nil, err
 	}
-	k.ungranted, k.receiptIsDue, k.refused, k.released = len(k.tickets), by&needsReceipt != 0, false, false
+	k.submit(ctx)
+	return k, nil
+}
+
+func (k *call[K]) submit(ctx context.Context) {
+	k.ungranted, k.refused, k.released = len(k.tickets), false, false
+	k.receiptIsDue = k.ungranted == 1 && k.tickets[0].Receipt
 	if cap(k.answers) < 2*k.ungranted {
 		k.answers = make(chan shard.Verdict, 2*k.ungranted)
 	}
-	r.submit(ctx, k.tickets)
-	return k, nil
+	k.router.submit(ctx, k.tickets)
 }
 
 // wait returns nil once every ticket is granted. If one is refused or ctx ends, it takes
@@ -96,8 +102,23 @@ func (k *call[K]) wait(ctx context.Context) error {
 	if k.ungranted == 0 && ctx.Err() == nil {
 		return nil
 	}
-	k.leave()
-	return k.fail(ctx, k.router.failure(ctx, k.tickets))
+	if k.leave(); ctx.Err() != nil || !slices.ContainsFunc(k.tickets, (*keyTicket[K]).isStale) {
+		return k.fail(ctx, k.router.failure(ctx, k.tickets))
+	} else if err := k.rejoin(ctx); err != nil {
+		return err
+	}
+	return k.wait(ctx)
+}
+
+// rejoin starts again with a call that has left, because Refresh came between
+// PermitsFor and the owner.
+func (k *call[K]) rejoin(ctx context.Context) error {
+	if err := k.router.askAgain(k.tickets); err != nil {
+		k.discard()
+		return err
+	}
+	k.submit(ctx)
+	return nil
 }
 
 func (k *call[K]) note(v shard.Verdict) {

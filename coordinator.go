@@ -152,19 +152,22 @@ func (c *Coordinator[K]) started() *router[K] {
 
 // Refresh asks [Config.PermitsFor] again, on the caller's goroutine, for every key
 // that has waiters, and applies the answers as a request would. Call it after
-// raising a limit. An answer below 1 changes nothing.
+// changing a limit. An answer below 1 changes nothing. No answer that was asked for before
+// Refresh applies after it: a request that has one asks again.
 func (c *Coordinator[K]) Refresh() {
 	if c.router.cfg.PermitsFor == nil {
 		return
 	}
 	r := c.started()
+	era := r.life.era.Add(1)
 	for _, owner := range r.owners {
 		var keys []K
-		r.visit(owner, func(s *shard.Shard[K, route[K]]) { keys = s.ContendedKeys() })
-		for _, key := range keys {
-			// One at a time, so that no answer grows stale while others are asked for.
-			if permits := r.cfg.PermitsFor(key); permits > 0 {
-				r.visit(owner, func(s *shard.Shard[K, route[K]]) { s.Refresh(key, permits) })
+		r.visit(owner, func(s *shard.Shard[K, route[K]]) { s.BeginEra(era); keys = s.ContendedKeys() })
+		for _, key := range keys { // one at a time, so that no answer waits while others are asked for
+			for fresh := false; !fresh; {
+				era := r.life.era.Load()
+				permits := r.cfg.PermitsFor(key)
+				r.visit(owner, func(s *shard.Shard[K, route[K]]) { fresh = permits < 1 || s.Refresh(key, permits, era) })
 			}
 		}
 	}

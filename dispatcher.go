@@ -110,9 +110,11 @@ func (d *dispatcher[K]) carryOut() {
 		case backlog.Rest:
 			d.crew.Finished(t.exited)
 		case backlog.Forget:
+			if t.Stage() != backlog.Refused {
+				<-d.group.room
+			}
 			d.group.recycle(t)
 			d.settled++
-			<-d.group.room
 		}
 	}
 	clear(out)

@@ -168,12 +168,13 @@ func (g *Group[K]) give(keys []K, fn func(context.Context) error, opts []Option,
 
 	// Looked at after the send: if the coordinator is still open, the task is ahead of
 	// any Shutdown, and only its own terms can have it refused.
-	if (g.mayRefuse(t) || !r.life.isOpen()) && g.wasRefused(t) {
-		defer func() { g.inbox <- event[K]{refused, t} }() // even if Observe panics
-		return g.takeBack(t)
+	if !g.mayRefuse(t) && r.life.isOpen() || !g.wasRefused(t) {
+		g.inbox <- event[K]{accepted, t}
+		return nil
+	} else if err = g.takeBack(t); err != nil {
+		return err
 	}
-	g.inbox <- event[K]{accepted, t}
-	return nil
+	return g.give(keys, fn, opts, by)
 }
 
 func (g *Group[K]) newTask(fn func(context.Context) error, kind backlog.Kind) *task[K] {
@@ -194,7 +195,8 @@ func (g *Group[K]) recycle(t *task[K]) {
 // cannot be, and are given without waiting for an owner's answer.
 func (g *Group[K]) mayRefuse(t *task[K]) bool {
 	cfg, terms := &g.router.cfg, &t.own.Terms
-	return terms.NoWait || terms.HasTimeout && terms.Timeout == 0 || cfg.MaxWaiters > 0 || cfg.DetectDeadlocks
+	return terms.NoWait || terms.HasTimeout && terms.Timeout == 0 || cfg.MaxWaiters > 0 || cfg.DetectDeadlocks ||
+		t.own.Era != g.router.life.era.Load()
 }
 
 func (g *Group[K]) wasRefused(t *task[K]) bool {
@@ -205,11 +207,18 @@ func (g *Group[K]) wasRefused(t *task[K]) bool {
 	})
 }
 
-// takeBack undoes a task that was refused, and says why.
+// takeBack undoes a task that was refused, and says why, or returns nil if it is to be given again.
 func (g *Group[K]) takeBack(t *task[K]) error {
+	defer func() { // even if Observe panics
+		<-g.room
+		g.inbox <- event[K]{refused, t}
+	}()
 	sendEach(opLeave, t.tickets)
 	for _, ticket := range t.tickets {
 		g.router.peek(ticket) // to know that it has left
+	}
+	if slices.ContainsFunc(t.tickets, (*keyTicket[K]).isStale) {
+		return nil
 	}
 	err := g.router.failure(context.Background(), t.tickets)
 	g.router.observe(g.ctx, t.tickets, err)
@@ -245,8 +254,9 @@ func (g *Group[K]) awaitRoom(t *task[K]) (ok bool) {
 	}()
 	// An answer from before the wait could undo a change of the limit since.
 	for _, ticket := range t.tickets {
+		era := g.router.life.era.Load()
 		if permits := g.router.cfg.permits(ticket.Key); permits > 0 {
-			ticket.Permits = permits
+			ticket.Permits, ticket.Era = permits, era
 		}
 	}
 	return true

@@ -1,7 +1,12 @@
 package keylock_test
 
 import (
+	"context"
+	"errors"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 )
@@ -25,4 +30,44 @@ func TestRefreshAppliesNewLimitsToKeysWithWaiters(t *testing.T) {
 		}
 	})
 	new(coordinator).Refresh() // without PermitsFor there is nothing to ask
+}
+
+func TestAnswerFromBeforeARefreshNeverApplies(t *testing.T) {
+	for name, ask := range map[string]func(*testing.T, *coordinator) error{
+		"Do":      func(t *testing.T, c *coordinator) error { return c.Do(t.Context(), "k", nothing) },
+		"DoAll":   func(t *testing.T, c *coordinator) error { return c.DoAll(t.Context(), []string{"k", "j"}, nothing) },
+		"Reserve": func(t *testing.T, c *coordinator) error { return mustReserve(t, c, "k").Do(t.Context(), nothing) },
+		"Refresh": func(_ *testing.T, c *coordinator) error { c.Refresh(); return nil },
+		"GoAll": func(t *testing.T, c *coordinator) error {
+			g := mustGroup(t, c, groupConfig{})
+			return errors.Join(g.GoAll([]string{"k", "j"}, nothing), g.Wait())
+		},
+	} {
+		var limit atomic.Int32
+		var stall atomic.Bool
+		permits := func(string) int {
+			n := limit.Load()
+			if stall.Swap(false) {
+				time.Sleep(time.Second)
+			}
+			return int(n)
+		}
+		for _, detect := range []bool{false, true} {
+			t.Run(name, func(t *testing.T) {
+				inBubble(t, config{PermitsFor: permits, DetectDeadlocks: detect}, func(t *testing.T, c *coordinator) {
+					limit.Store(1)
+					defer mustLock(t, c, "k").Release()
+					defer mustReserve(t, c, "k").Cancel()
+					stall.Store(true)
+					stalled := startFunc(t, func(context.Context) error { return ask(t, c) })
+					limit.Store(3)
+					c.Refresh()
+					time.Sleep(time.Second)
+					synctest.Wait()
+					assert.Equal(t, 3, c.Inspect("k").Permits)
+					stalled.failed(nil)
+				})
+			})
+		}
+	}
 }

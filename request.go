@@ -88,6 +88,7 @@ func (r *router[K]) addTicket(set *ticketSet[K], key K, index int, seen map[K]st
 			return nil
 		}
 	}
+	era := r.life.era.Load()
 	permits := r.cfg.permits(key)
 	if err = checkPermits(permits, set.own.Weight); err != nil {
 		return err
@@ -99,7 +100,7 @@ func (r *router[K]) addTicket(set *ticketSet[K], key K, index int, seen map[K]st
 		t = owner.newTicket()
 		t.Terms, t.Route.from = set.own.Terms, set.own.Route.from
 	}
-	t.Key, t.Permits, t.Index = key, permits, int32(index)
+	t.Key, t.Permits, t.Era, t.Index = key, permits, era, int32(index)
 	if t.Receipt, t.Several = by&needsReceipt != 0, seen != nil; by&unlockByKey != 0 {
 		t.place().SetRole(shard.Locking)
 	}
@@ -133,6 +134,22 @@ func (r *router[K]) admit(ctx context.Context) error {
 	}
 	return nil
 }
+
+// askAgain renews the limits that tickets carry, which are in no line.
+func (r *router[K]) askAgain(tickets []*keyTicket[K]) error {
+	for _, t := range tickets {
+		if t.Era = r.life.era.Load(); t.Notes != nil {
+			t.Notes.Others = nil
+		}
+		t.Permits = r.cfg.permits(t.Key)
+		if err := checkPermits(t.Permits, t.Weight); err != nil {
+			return atIndex(int(t.Index), err)
+		}
+	}
+	return nil
+}
+
+func (t *keyTicket[K]) isStale() bool { return t.Verdict == shard.Stale }
 
 // submit puts tickets in their lines.
 func (r *router[K]) submit(ctx context.Context, tickets []*keyTicket[K]) {

@@ -33,10 +33,15 @@ type reservation interface {
 func (c *Coordinator[K]) Reserve(key K, opts ...Option) (Ticket, error) {
 	ctx := context.Background()
 	k, err := c.router.join(ctx, []K{key}, opts, byReserve)
+	for err == nil {
+		if k.note(<-k.answers); !k.refused || !k.tickets[0].isStale() {
+			break
+		}
+		err = k.rejoin(ctx)
+	}
 	if err != nil {
 		return Ticket{}, err
 	}
-	k.note(<-k.answers)
 	refused := k.refused
 	if len(k.answers) > 0 { // the detector's verdict follows the receipt
 		v := <-k.answers

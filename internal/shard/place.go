@@ -30,8 +30,9 @@ type Place[K comparable, S any] struct {
 	Index   int32 // of Key in the sender's list
 	role    atomic.Uint32
 
-	Receipt bool // if it has to wait, it says so at once
-	Several bool // its request may have other places
+	Era     uint32 // how many refreshes had begun before Permits was asked for
+	Receipt bool   // if it has to wait, it says so at once
+	Several bool   // its request may have other places
 
 	// The shard's. The sender may read the first two once it has a verdict.
 	Verdict   Verdict
@@ -83,7 +84,8 @@ type Verdict uint8
 // The refusals come first, in the order in which they take precedence when a request
 // for several keys meets more than one.
 const (
-	Closed Verdict = iota
+	Stale Verdict = iota // its Permits are from before a refresh, so its request must start again
+	Closed
 	Busy
 	TimedOut
 	QueueFull
@@ -100,7 +102,7 @@ const (
 func (v Verdict) IsRefusal() bool { return v < Granted }
 
 func (v Verdict) String() string {
-	return [...]string{"closed", "busy", "timed out", "queue full", "deadlocked", "withdrawn", "granted", "waiting", "left"}[v]
+	return [...]string{"stale", "closed", "busy", "timed out", "queue full", "deadlocked", "withdrawn", "granted", "waiting", "left"}[v]
 }
 
 // Notes are what a place carries only for DetectDeadlocks, Explain and Observe.

@@ -18,6 +18,7 @@ type Shard[K comparable, S any] struct {
 	maxWaiters       int
 	now              time.Duration
 	draining, closed bool
+	era              uint32
 	arrivals         uint64 // the id of the latest place
 	lowered          bool   // a line with waiters has had its limit lowered since the detector looked
 	jammedAt         uint64 // arrivals when it last found a jam
@@ -58,6 +59,9 @@ func (s *Shard[K, S]) NextTick() time.Duration { return s.deadlines.floor }
 func (s *Shard[K, S]) Acquire(p *Place[K, S]) {
 	if p.since, p.Waited = s.now, false; s.draining {
 		s.decide(p, Closed)
+		return
+	} else if s.isPast(p.Era) {
+		s.decide(p, Stale)
 		return
 	}
 	e := s.keys.use(p, s.now)
@@ -107,11 +111,21 @@ func (s *Shard[K, S]) Leave(p *Place[K, S]) {
 	s.tell(p, Left)
 }
 
-// Refresh changes the limit of key, if it is in use.
-func (s *Shard[K, S]) Refresh(key K, permits int) {
-	if e := s.keys.find(key); e != nil {
+// BeginEra has limits that were asked for before era refused from now on.
+func (s *Shard[K, S]) BeginEra(era uint32) {
+	if !s.isPast(era) {
+		s.era = era
+	}
+}
+
+func (s *Shard[K, S]) isPast(era uint32) bool { return int32(era-s.era) < 0 } // it may wrap around
+
+// Refresh changes the limit of key, if it is in use. It reports false if the limit is stale.
+func (s *Shard[K, S]) Refresh(key K, permits int, era uint32) bool {
+	if e := s.keys.find(key); e != nil && !s.isPast(era) {
 		s.setPermits(e, permits)
 	}
+	return !s.isPast(era)
 }
 
 func (s *Shard[K, S]) setPermits(e *Entry[K, S], permits int) {

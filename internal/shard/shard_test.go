@@ -90,7 +90,7 @@ func (d *driver) run(c script.Command) {
 			c.Print("no such hold")
 		}
 	case "refresh":
-		s.Refresh(c.Words[0], c.Number("permits", 1))
+		s.Refresh(c.Words[0], c.Number("permits", 1), s.era)
 	case "sleep":
 		s.Tick(s.now + c.Duration(c.Words[0]))
 	case "drain":
