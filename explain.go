@@ -29,6 +29,7 @@ type WaitError struct {
 	Waited                 time.Duration
 	NumHolders, NumWaiters int          // the others, when it failed
 	Holders                []TicketInfo // the first few
+	Waiters                []TicketInfo // the first few of those that stood ahead
 
 	text  string // if it is fixed
 	cause error
@@ -84,7 +85,7 @@ func (e *WaitError) wordOthers(now time.Time) string {
 	var parts []string
 	named := e.Holders[:min(len(e.Holders), shard.MaxNamed)]
 	for _, h := range named {
-		name := nameOf(cut(h.Label, maxWordRunes), "an unlabelled call")
+		name := nameOf(h.Label, "an unlabelled call")
 		parts = append(parts, fmt.Sprintf("%s for %v", name, rounded(max(0, now.Sub(h.Since)))))
 	}
 	if unnamed := e.NumHolders - len(named); unnamed > 0 {
@@ -92,6 +93,9 @@ func (e *WaitError) wordOthers(now time.Time) string {
 	}
 	if len(named) > 0 {
 		parts[0] = "held by " + parts[0]
+	}
+	if len(e.Waiters) > 0 {
+		parts = append(parts, "behind "+nameOf(e.Waiters[0].Label, "an unlabelled call"))
 	}
 	if e.NumWaiters > 0 {
 		parts = append(parts, others(e.NumWaiters)+" waiting")
@@ -155,5 +159,5 @@ func nameOf(label, otherwise string) string {
 	if label == "" {
 		return otherwise
 	}
-	return fmt.Sprintf("%q", label)
+	return fmt.Sprintf("%q", cut(label, maxWordRunes))
 }

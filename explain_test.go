@@ -50,7 +50,7 @@ func TestEveryRefusalIsExplained(t *testing.T) {
 	inBubble(t, cfg, func(t *testing.T, c *coordinator) {
 		defer mustLock(t, c, "k", keylock.Label("a")).Release()
 		defer mustLock(t, c, "full", keylock.Label("b")).Release()
-		defer mustReserve(t, c, "full").Cancel()
+		defer mustReserve(t, c, "full", keylock.Label("next")).Cancel()
 		soon := func(cause error) context.Context {
 			ctx, cancel := context.WithTimeoutCause(t.Context(), 1500*time.Millisecond, cause)
 			t.Cleanup(cancel)
@@ -62,7 +62,7 @@ func TestEveryRefusalIsExplained(t *testing.T) {
 			require.EqualError(t, err, "keylock: "+text)
 		}
 		check(c.Do(t.Context(), "K", nothing, keylock.NoWait()), keylock.ErrBusy, `key "k" is busy: held by "a" for 0s`)
-		check(c.Do(t.Context(), "full", nothing), keylock.ErrQueueFull, `too many waiters for key "full": held by "b" for 0s, 1 other waiting`)
+		check(c.Do(t.Context(), "full", nothing), keylock.ErrQueueFull, `too many waiters for key "full": held by "b" for 0s, behind "next", 1 other waiting`)
 		check(c.DoAll(t.Context(), []string{"free", "K"}, nothing, keylock.Timeout(0)), keylock.ErrTimeout,
 			`timed out waiting for key "k" after 0s (keys[1]): held by "a" for 0s`)
 		check(c.Do(soon(nil), "k", nothing), context.DeadlineExceeded,
@@ -103,7 +103,7 @@ func TestWaitErrorTextIsBoundedAndStaysText(t *testing.T) {
 		err := c.Do(ctx, huge, nothing)
 		assert.Less(t, len(err.Error()), 1500)
 		assert.NotContains(t, err.Error(), "\n")
-		assert.Contains(t, err.Error(), `…" for 1s, 197 others holding, 2 others waiting`)
+		assert.Regexp(t, `…" for 1s, 197 others holding, behind \S+, 2 others waiting`, err.Error())
 		assert.Len(t, waitError(t, err).Holders, 3)
 	})
 }
@@ -183,4 +183,21 @@ func TestNamingAKeyFollowsNoPointer(t *testing.T) {
 			return nil
 		}))
 	}
+}
+
+func TestWaitErrorNamesTheWaitersAhead(t *testing.T) {
+	inBubble(t, explaining, func(t *testing.T, c *coordinator) {
+		defer mustLock(t, c, "k", keylock.Shared(), keylock.Label("reader")).Release()
+		defer mustReserve(t, c, "k", keylock.Label("writer")).Cancel()
+		late := mustReserve(t, c, "k", keylock.Shared(), keylock.Timeout(time.Second))
+		defer mustReserve(t, c, "k", keylock.Label("behind")).Cancel()
+		err := late.Do(t.Context(), nothing)
+		assert.EqualError(t, err, `keylock: timed out waiting for key "k" after 1s: held by "reader" for 1s, behind "writer", 2 others waiting`)
+		assert.Equal(t, []string{"writer"}, labels(waitError(t, err).Waiters))
+
+		_, err = c.TryLock("k")
+		assert.Equal(t, []string{"writer", "behind"}, labels(waitError(t, err).Waiters))
+		_, err = c.TryLock("k", keylock.Priority(1))
+		assert.Empty(t, waitError(t, err).Waiters)
+	})
 }

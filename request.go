@@ -213,7 +213,7 @@ func (r *router[K]) failure(ctx context.Context, tickets []*keyTicket[K]) error 
 	others := newKeyInfo(t.Notes.Others, r.life.epoch)
 	return &WaitError{
 		Err: err, Key: others.Key, Waited: t.Notes.Waited, cause: cause, at: r.life.epoch.Add(t.Notes.At),
-		NumHolders: others.NumHolders, NumWaiters: others.NumWaiters, Holders: others.Holders,
+		NumHolders: others.NumHolders, NumWaiters: others.NumWaiters, Holders: others.Holders, Waiters: others.Waiters,
 	}
 }
 

@@ -36,6 +36,17 @@ func (q *queue[K, S]) first() *Place[K, S] {
 	return q.places.First()
 }
 
+// ahead counts, up to limit, the waiters that p stood behind or would have.
+func (q *queue[K, S]) ahead(p *Place[K, S], limit int) (n int) {
+	for w := q.first(); w != nil && n < limit; w = q.places.After(&w.link) {
+		if w.Priority < p.Priority || w.Priority == p.Priority && w.id > p.id {
+			break
+		}
+		n++
+	}
+	return n
+}
+
 func (q *queue[K, S]) isMixed() bool { return q.tails != nil && q.tails.Len() > 0 }
 
 func (q *queue[K, S]) insert(p *Place[K, S]) {

@@ -213,7 +213,7 @@ func (s *Shard[K, S]) drop(p *Place[K, S], v Verdict) {
 func (s *Shard[K, S]) refuse(p *Place[K, S], v Verdict) {
 	s.tally.refused(v)
 	if n := p.Notes; n != nil && n.Explain && v != Closed && v != Deadlocked {
-		others := describe(p.entry, MaxNamed, 0)
+		others := describe(p.entry, MaxNamed, p.entry.waiters.ahead(p, MaxNamed))
 		n.Others, n.At = &others, s.now
 	}
 	p.id, p.entry = 0, nil
