@@ -2,6 +2,9 @@ package keylock_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -143,5 +146,27 @@ func TestDeadlockBehindALineThatALowerLimitJammed(t *testing.T) {
 		require.ErrorContains(t, c.Do(elsewhere, "k", nothing), `held by "jammed"`)
 		time.Sleep(time.Second)
 		leaveK()
+	})
+}
+
+func TestDeadlockTextIsBounded(t *testing.T) {
+	inBubble(t, config{DetectDeadlocks: true}, func(t *testing.T, c *coordinator) {
+		const ring = 50
+		huge, errs := strings.Repeat("x", 1<<20), make(chan error, ring)
+		for i := range ring {
+			go func() {
+				errs <- c.Do(t.Context(), fmt.Sprint(i, huge), func(ctx context.Context) error {
+					time.Sleep(time.Second)
+					return c.Do(ctx, fmt.Sprint((i+1)%ring, huge), nothing, keylock.Label(huge))
+				}, keylock.Label(huge))
+			}()
+		}
+		var err error
+		for range ring {
+			err = errors.Join(err, <-errs)
+		}
+		require.ErrorIs(t, err, keylock.ErrDeadlock)
+		require.Less(t, len(err.Error()), 5000)
+		assert.ErrorContains(t, err, "42 more keys")
 	})
 }

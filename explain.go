@@ -16,6 +16,7 @@ import (
 const (
 	maxWordRunes  = 100 // of a key or a label
 	maxCauseRunes = 300
+	maxCycleSteps = 8
 )
 
 // A WaitError says why a request was refused or gave up in a line, as the key's
@@ -137,7 +138,7 @@ func (e *deadlockError[K]) Unwrap() error { return ErrDeadlock }
 func (e *deadlockError[K]) Error() string {
 	var b strings.Builder
 	b.WriteString(ErrDeadlock.Error())
-	for i, s := range e.steps {
+	for i, s := range e.steps[:min(len(e.steps), maxCycleSteps)] {
 		if i == 0 {
 			fmt.Fprintf(&b, ": %s waits", nameOf(s.Waiter, "this request"))
 		} else if s.Waiter == "" || s.Waiter == e.steps[i-1].Holder {
@@ -145,11 +146,14 @@ func (e *deadlockError[K]) Error() string {
 		} else {
 			fmt.Fprintf(&b, ", whose call %s waits", nameOf(s.Waiter, ""))
 		}
-		fmt.Fprintf(&b, " for key %q", keycheck.Name(s.Key))
+		fmt.Fprintf(&b, " for key %q", cut(keycheck.Name(s.Key), maxWordRunes))
 		if s.Queued {
 			fmt.Fprintf(&b, " behind %s", nameOf(s.First, "another waiter"))
 		}
 		fmt.Fprintf(&b, ", held by %s", nameOf(s.Holder, "an unlabelled call"))
+	}
+	if more := len(e.steps) - maxCycleSteps; more > 0 {
+		fmt.Fprintf(&b, ", which waits through %d more keys for %s", more, nameOf(e.steps[len(e.steps)-1].Holder, "an unlabelled call"))
 	}
 	b.WriteString(", which cannot finish first")
 	return b.String()
