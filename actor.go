@@ -111,6 +111,8 @@ func (o *owner[K]) serve(m message[K]) {
 		}
 	case opWake:
 		o.disarm() // so that serveBatch sets it again
+	case opNewEra:
+		s.BeginEra(p.Era)
 	case opPeek:
 		q.verdict = p.Verdict
 	case opUnlock:

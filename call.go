@@ -3,7 +3,6 @@ package keylock
 import (
 	"context"
 	"runtime"
-	"slices"
 	"sync/atomic"
 
 	"github.com/keylock/keylock/internal/shard"
@@ -102,7 +101,7 @@ func (k *call[K]) wait(ctx context.Context) error {
 	if k.ungranted == 0 && ctx.Err() == nil {
 		return nil
 	}
-	if k.leave(); ctx.Err() != nil || !slices.ContainsFunc(k.tickets, (*keyTicket[K]).isStale) {
+	if k.leave(); ctx.Err() != nil || !k.isStale() {
 		return k.fail(ctx, k.router.failure(ctx, k.tickets))
 	} else if err := k.rejoin(ctx); err != nil {
 		return err

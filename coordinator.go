@@ -159,10 +159,10 @@ func (c *Coordinator[K]) Refresh() {
 		return
 	}
 	r := c.started()
-	era := r.life.era.Add(1)
+	r.beginEra()
 	for _, owner := range r.owners {
 		var keys []K
-		r.visit(owner, func(s *shard.Shard[K, route[K]]) { s.BeginEra(era); keys = s.ContendedKeys() })
+		r.visit(owner, func(s *shard.Shard[K, route[K]]) { keys = s.ContendedKeys() })
 		for _, key := range keys { // one at a time, so that no answer waits while others are asked for
 			for fresh := false; !fresh; {
 				era := r.life.era.Load()

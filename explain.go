@@ -16,7 +16,7 @@ import (
 const (
 	maxWordRunes  = 100 // of a key or a label
 	maxCauseRunes = 300
-	maxCycleSteps = 8
+	maxCycleText  = 4 << 10 // bytes, after which the rest of a deadlock is only counted
 )
 
 // A WaitError says why a request was refused or gave up in a line, as the key's
@@ -138,8 +138,11 @@ func (e *deadlockError[K]) Unwrap() error { return ErrDeadlock }
 func (e *deadlockError[K]) Error() string {
 	var b strings.Builder
 	b.WriteString(ErrDeadlock.Error())
-	for i, s := range e.steps[:min(len(e.steps), maxCycleSteps)] {
-		if i == 0 {
+	for i, s := range e.steps {
+		if last := len(e.steps) - 1; b.Len() > maxCycleText && i < last {
+			fmt.Fprintf(&b, ", which waits through %d more keys for %s", last+1-i, nameOf(e.steps[last].Holder, "an unlabelled call"))
+			break
+		} else if i == 0 {
 			fmt.Fprintf(&b, ": %s waits", nameOf(s.Waiter, "this request"))
 		} else if s.Waiter == "" || s.Waiter == e.steps[i-1].Holder {
 			b.WriteString(", which waits")
@@ -151,9 +154,6 @@ func (e *deadlockError[K]) Error() string {
 			fmt.Fprintf(&b, " behind %s", nameOf(s.First, "another waiter"))
 		}
 		fmt.Fprintf(&b, ", held by %s", nameOf(s.Holder, "an unlabelled call"))
-	}
-	if more := len(e.steps) - maxCycleSteps; more > 0 {
-		fmt.Fprintf(&b, ", which waits through %d more keys for %s", more, nameOf(e.steps[len(e.steps)-1].Holder, "an unlabelled call"))
 	}
 	b.WriteString(", which cannot finish first")
 	return b.String()

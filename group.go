@@ -217,7 +217,7 @@ func (g *Group[K]) takeBack(t *task[K]) error {
 	for _, ticket := range t.tickets {
 		g.router.peek(ticket) // to know that it has left
 	}
-	if slices.ContainsFunc(t.tickets, (*keyTicket[K]).isStale) {
+	if t.isStale() {
 		return nil
 	}
 	err := g.router.failure(context.Background(), t.tickets)
@@ -253,10 +253,11 @@ func (g *Group[K]) awaitRoom(t *task[K]) (ok bool) {
 		}
 	}()
 	// An answer from before the wait could undo a change of the limit since.
+	t.own.Era = g.router.life.era.Load()
 	for _, ticket := range t.tickets {
-		era := g.router.life.era.Load()
+		ticket.Era = t.own.Era
 		if permits := g.router.cfg.permits(ticket.Key); permits > 0 {
-			ticket.Permits, ticket.Era = permits, era
+			ticket.Permits = permits
 		}
 	}
 	return true

@@ -58,6 +58,7 @@ func (r *router[K]) prepare(ctx context.Context, set *ticketSet[K], keys []K, op
 	} else if terms.Priority != 0 && by&arrivalOrder != 0 {
 		return fmt.Errorf("%w: Priority is %d, but calls for several keys and groups keep arrival order", ErrInvalid, terms.Priority)
 	}
+	set.own.Era = r.life.era.Load()
 	var seen map[K]struct{}
 	if len(keys) > 1 {
 		seen = make(map[K]struct{}, len(keys))
@@ -88,7 +89,6 @@ func (r *router[K]) addTicket(set *ticketSet[K], key K, index int, seen map[K]st
 			return nil
 		}
 	}
-	era := r.life.era.Load()
 	permits := r.cfg.permits(key)
 	if err = checkPermits(permits, set.own.Weight); err != nil {
 		return err
@@ -100,7 +100,7 @@ func (r *router[K]) addTicket(set *ticketSet[K], key K, index int, seen map[K]st
 		t = owner.newTicket()
 		t.Terms, t.Route.from = set.own.Terms, set.own.Route.from
 	}
-	t.Key, t.Permits, t.Era, t.Index = key, permits, era, int32(index)
+	t.Key, t.Permits, t.Era, t.Index = key, permits, set.own.Era, int32(index)
 	if t.Receipt, t.Several = by&needsReceipt != 0, seen != nil; by&unlockByKey != 0 {
 		t.place().SetRole(shard.Locking)
 	}
@@ -137,11 +137,9 @@ func (r *router[K]) admit(ctx context.Context) error {
 
 // askAgain renews the limits that tickets carry, which are in no line.
 func (r *router[K]) askAgain(tickets []*keyTicket[K]) error {
+	era := r.life.era.Load()
 	for _, t := range tickets {
-		if t.Era = r.life.era.Load(); t.Notes != nil {
-			t.Notes.Others = nil
-		}
-		t.Permits = r.cfg.permits(t.Key)
+		t.Era, t.Permits = era, r.cfg.permits(t.Key)
 		if err := checkPermits(t.Permits, t.Weight); err != nil {
 			return atIndex(int(t.Index), err)
 		}
@@ -149,7 +147,10 @@ func (r *router[K]) askAgain(tickets []*keyTicket[K]) error {
 	return nil
 }
 
-func (t *keyTicket[K]) isStale() bool { return t.Verdict == shard.Stale }
+// isStale is for a set whose tickets have their verdicts.
+func (set *ticketSet[K]) isStale() bool {
+	return len(set.tickets) > 0 && set.tickets[0].Verdict == shard.Stale
+}
 
 // submit puts tickets in their lines.
 func (r *router[K]) submit(ctx context.Context, tickets []*keyTicket[K]) {

@@ -34,7 +34,7 @@ func (c *Coordinator[K]) Reserve(key K, opts ...Option) (Ticket, error) {
 	ctx := context.Background()
 	k, err := c.router.join(ctx, []K{key}, opts, byReserve)
 	for err == nil {
-		if k.note(<-k.answers); !k.refused || !k.tickets[0].isStale() {
+		if k.note(<-k.answers); !k.refused || !k.isStale() {
 			break
 		}
 		err = k.rejoin(ctx)

@@ -75,6 +75,17 @@ func (r *router[K]) awaitForwarder() {
 	r.questions.Put(q)
 }
 
+// beginEra makes all earlier answers of PermitsFor stale. It goes by the forwarder, so
+// that of a request's tickets either all are or none is.
+func (r *router[K]) beginEra() {
+	era, news := r.life.era.Add(1), make([]*keyTicket[K], len(r.owners))
+	for i, owner := range r.owners {
+		news[i] = &keyTicket[K]{Era: era, Route: route[K]{to: owner}}
+	}
+	r.forwarder.mailbox.Send(parcel[K]{op: opNewEra, tickets: news})
+	r.awaitForwarder()
+}
+
 func (r *router[K]) newQuestion() *question[K] {
 	q := r.questions.Get()
 	if q.served == nil {

@@ -46,6 +46,7 @@ const (
 	opLeave             // release or withdraw; the ticket is given back with Left
 	opRelease           // not answered
 	opWake              // the timer fired
+	opNewEra            // Refresh has begun the ticket's era
 
 	// Questions.
 	opPeek   // what is the ticket's verdict so far?
@@ -55,7 +56,7 @@ const (
 )
 
 func (o op) String() string {
-	return [...]string{"acquire", "leave", "release", "wake", "peek", "unlock", "visit", "drain"}[o]
+	return [...]string{"acquire", "leave", "release", "wake", "new era", "peek", "unlock", "visit", "drain"}[o]
 }
 
 // A question is a message that its caller waits to have served.

@@ -57,14 +57,14 @@ func TestEveryFailedWaitIsExplained(t *testing.T) {
 
 		timedOut := waitError(t, c.Do(ctx, "k", nothing, keylock.Timeout(2*time.Second)))
 		waiter := make(chan error)
-		go func() { waiter <- c.Do(ctx, "k", nothing) }()
+		go func() { waiter <- c.Do(ctx, "k", nothing, keylock.Label("next")) }()
 		synctest.Wait()
 		full := waitError(t, c.Do(ctx, "k", nothing))
 		gaveUp := waitError(t, <-waiter)
 
 		time.Sleep(time.Hour) // the texts are fixed by now
 		assert.EqualError(t, timedOut, `keylock: timed out waiting for key "k" after 2s: held by "backup" for 2s`)
-		assert.EqualError(t, full, `keylock: too many waiters for key "k": held by "backup" for 2s, 1 other waiting`)
+		assert.EqualError(t, full, `keylock: too many waiters for key "k": held by "backup" for 2s, behind "next", 1 other waiting`)
 		assert.EqualError(t, gaveUp, `keylock: gave up waiting for key "k" after 1s (context deadline exceeded) (cause: client left): held by "backup" for 3s`)
 		assert.Equal(t, []error{keylock.ErrTimeout, keylock.ErrQueueFull, context.DeadlineExceeded}, []error{timedOut.Err, full.Err, gaveUp.Err})
 		assert.Equal(t, 2*time.Second, timedOut.Waited)

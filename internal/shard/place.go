@@ -84,8 +84,8 @@ type Verdict uint8
 // The refusals come first, in the order in which they take precedence when a request
 // for several keys meets more than one.
 const (
-	Stale Verdict = iota // its Permits are from before a refresh, so its request must start again
-	Closed
+	Closed Verdict = iota
+	Stale          // its Permits are from before a refresh, so its request must start again
 	Busy
 	TimedOut
 	QueueFull
@@ -102,7 +102,7 @@ const (
 func (v Verdict) IsRefusal() bool { return v < Granted }
 
 func (v Verdict) String() string {
-	return [...]string{"stale", "closed", "busy", "timed out", "queue full", "deadlocked", "withdrawn", "granted", "waiting", "left"}[v]
+	return [...]string{"closed", "stale", "busy", "timed out", "queue full", "deadlocked", "withdrawn", "granted", "waiting", "left"}[v]
 }
 
 // Notes are what a place carries only for DetectDeadlocks, Explain and Observe.
