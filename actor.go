@@ -25,6 +25,8 @@ const (
 	phaseClosed
 )
 
+func (l *life) now() time.Duration { return time.Since(l.epoch) }
+
 func (l *life) isOpen() bool   { return l.phase.Load() == phaseOpen }
 func (l *life) isClosed() bool { return l.phase.Load() == phaseClosed }
 
@@ -68,7 +70,7 @@ func (o *owner[K]) run() {
 func (o *owner[K]) serveBatch(first message[K]) int {
 	// These were all sent before the clock is read, so no timeout starts early.
 	queued := o.mailbox.Queued()
-	now := time.Since(o.life.epoch)
+	now := o.life.now()
 	if o.life.isClosed() { // before a deadline can let anyone move up
 		o.shard.Close()
 	}

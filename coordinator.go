@@ -2,8 +2,11 @@ package keylock
 
 import (
 	"context"
+	"slices"
+	"sync/atomic"
 	"time"
 
+	"github.com/keylock/keylock/internal/roster"
 	"github.com/keylock/keylock/internal/shard"
 )
 
@@ -11,7 +14,8 @@ import (
 // use, with the zero [Config]. It is safe for concurrent use and must not be copied.
 type Coordinator[K comparable] struct {
 	router    router[K]
-	permanent bool // Default's, which cannot be closed
+	groups    atomic.Pointer[roster.Roster[Group[K]]] // made with the first
+	permanent bool                                    // Default's, which cannot be closed
 }
 
 // Doer is what the in-process, striped and etcd coordinators have in common.
@@ -208,7 +212,8 @@ func (c *Coordinator[K]) Inspect(key K) KeyInfo[K] {
 	return newKeyInfo(&line, r.life.epoch)
 }
 
-// Stats returns the totals. Its cost and exactness are those of [Coordinator.Count].
+// Stats returns the totals. Its cost and exactness are those of [Coordinator.Count], with
+// one more question for each group that has unfinished work.
 func (c *Coordinator[K]) Stats() Stats { return c.Snapshot(0).Stats }
 
 // Snapshot returns the totals, up to maxKeys of the busiest keys and as many of the
@@ -230,13 +235,26 @@ func (c *Coordinator[K]) Snapshot(maxKeys int) Snapshot[K] {
 		}
 		return infos
 	}
-	return Snapshot[K]{Taken: time.Now(), Stats: newStats(&sum), Busiest: keys(busiest), Oldest: keys(oldest)}
+	snap := Snapshot[K]{Stats: newStats(&sum), Busiest: keys(busiest), Oldest: keys(oldest)}
+	if groups := c.groups.Load(); groups != nil {
+		for _, g := range groups.Busy() {
+			if s := g.Stats(); s.isBusy() {
+				snap.Groups = append(snap.Groups, s)
+				snap.Stats.Groups.addSize(&s)
+			}
+		}
+		total := groups.Total() // last, since asking a group has it report
+		snap.Stats.Groups.setTotals(&total)
+	}
+	snap.Taken = time.Now()
+	return snap
 }
 
 // Close fails all waiters, granting none of them, and all later requests with
 // [ErrClosed], and returns when the owners have stopped work. It does not wait for
 // holders: they keep their keys until they release, and the calls that look stay
-// true. It may be called twice, beside any other call, or from inside a callback.
+// true. No task of a [Group] begins after it: one that would have ends its group with
+// ErrClosed. It may be called twice, beside any other call, or from inside a callback.
 //
 // A coordinator with nothing held has no goroutine, so closing it is optional. A
 // closed one has none either way, so a leak checker no longer finds a forgotten
@@ -248,11 +266,17 @@ func (c *Coordinator[K]) Close() {
 	r := c.started()
 	r.life.phase.Store(phaseClosed)
 	r.visitAll((*shard.Shard[K, route[K]]).Close)
+	if groups := c.groups.Load(); groups != nil {
+		for _, g := range groups.Busy() {
+			g.wake()
+		}
+	}
 }
 
 // Shutdown refuses new requests with [ErrClosed], nested ones too, and serves
-// those already in line. Once no key is held or awaited it closes the coordinator
-// and returns nil. If ctx ends first it closes it and returns ctx.Err().
+// those already in line. Once no key is held or awaited, and groups have finished all
+// that they accepted, checkpoints included, it closes the coordinator and returns
+// nil. If ctx ends first it closes it and returns ctx.Err().
 func (c *Coordinator[K]) Shutdown(ctx context.Context) error {
 	if ctx == nil {
 		return errNilCtx
@@ -275,6 +299,21 @@ func (c *Coordinator[K]) Shutdown(ctx context.Context) error {
 		select {
 		case <-q.served:
 		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return c.awaitGroups(ctx)
+}
+
+func (c *Coordinator[K]) awaitGroups(ctx context.Context) error {
+	groups := c.groups.Load()
+	if groups == nil {
+		return nil
+	}
+	select {
+	case <-groups.Idle():
+	case <-ctx.Done():
+		if slices.ContainsFunc(groups.Busy(), func(g *Group[K]) bool { s := g.Stats(); return s.isBusy() }) {
 			return ctx.Err()
 		}
 	}

@@ -1,8 +1,10 @@
 package keylock
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"time"
 )
 
 // The errors of a request that was not granted. They may be wrapped, so match
@@ -25,7 +27,16 @@ var (
 	ErrInvalid = errors.New("keylock: invalid argument")
 )
 
+// The errors of work that a [Group] did not take, or did not finish.
 var (
+	// ErrBacklogFull means that [Group.TryGo] found no room. The group goes on.
+	ErrBacklogFull = errors.New("keylock: group's backlog is full")
+	// ErrStopped means that [Group.Stop] has been called.
+	ErrStopped = errors.New("keylock: group was stopped")
+)
+
+var (
+	errZeroGroup  = fmt.Errorf("%w: group is the zero Group; make one with Coordinator.Group", ErrInvalid)
 	errNilCtx     = fmt.Errorf("%w: ctx is nil", ErrInvalid)
 	errNilFn      = fmt.Errorf("%w: fn is nil", ErrInvalid)
 	errNilDoer    = fmt.Errorf("%w: the Doer is nil", ErrInvalid)
@@ -48,6 +59,16 @@ func (e closedGroupError) Error() string {
 
 func (e closedGroupError) Is(target error) bool { return target == ErrClosed }
 func (e closedGroupError) Unwrap() error        { return e.cause }
+
+type retryError struct{ after time.Duration }
+
+func (e retryError) Error() string { return fmt.Sprint("keylock: retry after ", e.after) }
+
+func endedContext(cause error) context.Context {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	cancel(cause)
+	return ctx
+}
 
 // noIndex is the index of a key that was not given in a list.
 const noIndex = -1

@@ -3,9 +3,11 @@ package keylock
 // The data that Inspect, Stats and Snapshot return.
 
 import (
+	"math"
 	"slices"
 	"time"
 
+	"github.com/keylock/keylock/internal/backlog"
 	"github.com/keylock/keylock/internal/histogram"
 	"github.com/keylock/keylock/internal/shard"
 )
@@ -26,13 +28,33 @@ type TicketInfo struct {
 	Since time.Time // when a holder was granted, or a waiter joined the line
 	// Record is the etcd key of the request, for etcdctl del. It is empty in process.
 	Record string
+	Task   TaskState
+}
+
+// A TaskState says what a [Group]'s task is doing with the keys that it has. It is 0 for
+// a call, and for a task that still waits for a key.
+type TaskState uint8
+
+// The states of a task that has its keys.
+const (
+	TaskReady    TaskState = iota + 1 // it waits for a worker
+	TaskRunning                       // it is in fn
+	TaskRetrying                      // it is between attempts
+)
+
+// String returns "ready", "running" or "retrying", and "" for any other state.
+func (s TaskState) String() string {
+	if s > TaskRetrying {
+		return ""
+	}
+	return [...]string{"", "ready", "running", "retrying"}[s]
 }
 
 func newKeyInfo[K comparable](l *shard.LineInfo[K], epoch time.Time) KeyInfo[K] {
 	tickets := func(places []shard.PlaceInfo) (infos []TicketInfo) {
 		infos = slices.Grow(infos, len(places))
 		for _, p := range places {
-			infos = append(infos, TicketInfo{Request: Request(p.Terms), Since: epoch.Add(p.Since)})
+			infos = append(infos, TicketInfo{Request: Request(p.Terms), Since: epoch.Add(p.Since), Task: TaskState(max(p.Role, shard.Task) - shard.Task)})
 		}
 		return infos
 	}
@@ -48,6 +70,7 @@ type Snapshot[K comparable] struct {
 	Stats   Stats
 	Busiest []KeyInfo[K] // keys in use: most waiters first, then longest in use
 	Oldest  []KeyInfo[K] // keys in use, by the age of their oldest hold
+	Groups  []GroupStats // those with unfinished work, longest busy first
 }
 
 // Stats is a coordinator's present size and its totals since first use. Each key
@@ -68,6 +91,10 @@ type Stats struct {
 	FailedWaitTime         Histogram     // one sample per waiter that left ungranted
 	OldestHold, OldestWait time.Duration // ages at present; 0 if there is none
 
+	// Groups is the sum over the groups with unfinished work, or their largest age. Its
+	// totals are of all groups there have been, and its Name is empty.
+	Groups GroupStats
+
 	// These are 0 in process.
 	Pending int    // requests that etcd has not yet answered for
 	Lost    uint64 // holds ended by etcdlock.ErrLost
@@ -81,6 +108,52 @@ func newStats(t *shard.Totals) Stats {
 		WaitTime: newHistogram(&t.WaitTime), HoldTime: newHistogram(&t.HoldTime), FailedWaitTime: newHistogram(&t.FailedWaitTime),
 		OldestHold: t.OldestHold, OldestWait: t.OldestWait,
 	}
+}
+
+// GroupStats is a [Group]'s present size and its totals.
+type GroupStats struct {
+	Name             string
+	Workers, Backlog int // the limits
+
+	InLine, Ready, Running, Retrying int // tasks: waiting for keys, waiting for a worker, in fn, between attempts
+	Checkpoints                      int // given and not finished
+	Blocked                          int // givers waiting for room
+
+	OldestTask        time.Duration // since the oldest unfinished task was given
+	CheckpointRunning time.Duration // since the present one's first attempt began; 0 if there is none
+
+	// Each task that was accepted ends as one of Succeeded, Failed (by its fn or its
+	// Timeout) and Dropped. Retried counts attempts.
+	Succeeded, Failed, Retried, Dropped uint64
+	QueueTime                           Histogram // one sample per task, from given to first begun
+	RunTime                             Histogram // one sample per attempt
+}
+
+func newGroupStats(f backlog.Figures) GroupStats {
+	return GroupStats{
+		Workers: f.Workers, InLine: f.InLine, Ready: f.Ready, Running: f.Running, Retrying: f.Retrying,
+		Checkpoints: f.Checkpoints, OldestTask: f.OldestTask, CheckpointRunning: f.CheckpointRunning,
+	}
+}
+
+func (s *GroupStats) setTotals(t *backlog.Tally) {
+	s.Succeeded, s.Failed, s.Retried, s.Dropped = t.Succeeded, t.Failed, t.Retried, t.Dropped
+	s.QueueTime, s.RunTime = newHistogram(&t.QueueTime), newHistogram(&t.RunTime)
+}
+
+func (s *GroupStats) isBusy() bool { return s.InLine+s.Ready+s.Running+s.Retrying+s.Checkpoints > 0 }
+
+// addSize adds all but the totals. A limit may be math.MaxInt.
+func (s *GroupStats) addSize(g *GroupStats) {
+	s.Workers += min(g.Workers, math.MaxInt-s.Workers)
+	s.Backlog += min(g.Backlog, math.MaxInt-s.Backlog)
+	s.InLine += g.InLine
+	s.Ready += g.Ready
+	s.Running += g.Running
+	s.Retrying += g.Retrying
+	s.Checkpoints += g.Checkpoints
+	s.Blocked += g.Blocked
+	s.OldestTask, s.CheckpointRunning = max(s.OldestTask, g.OldestTask), max(s.CheckpointRunning, g.CheckpointRunning)
 }
 
 // Histogram is a distribution of durations.

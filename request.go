@@ -46,6 +46,7 @@ const (
 	needsReceipt                    // a ticket that has to wait says so at once
 	listOfKeys                      // its errors name an index
 	arrivalOrder                    // it cannot have a priority
+	needsRoomNow                    // it does not wait for room in a group's backlog
 )
 
 // prepare makes every check that needs no owner, and fills in set. After an error set

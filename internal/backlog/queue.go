@@ -23,10 +23,12 @@ func (q *queue[T]) take() *Task[T] {
 	return t
 }
 
-func (q queue[T]) Len() int           { return len(q) }
-func (q queue[T]) Less(i, j int) bool { return q[i].rank < q[j].rank }
-func (q queue[T]) Swap(i, j int)      { q[i], q[j] = q[j], q[i] }
-func (q *queue[T]) Push(t any)        { *q = append(*q, t.(ranked[T])) }
+func (q queue[T]) Len() int { return len(q) }
+func (q queue[T]) Less(i, j int) bool {
+	return q[i].rank < q[j].rank || q[i].rank == q[j].rank && q[i].task.order < q[j].task.order
+}
+func (q queue[T]) Swap(i, j int) { q[i], q[j] = q[j], q[i] }
+func (q *queue[T]) Push(t any)   { *q = append(*q, t.(ranked[T])) }
 
 func (q *queue[T]) Pop() any {
 	last := len(*q) - 1

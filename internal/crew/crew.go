@@ -50,9 +50,9 @@ func (c *Crew[T]) Finished(exited bool) {
 	}
 }
 
-// ShrinkTo dismisses the workers that n jobs could not keep busy.
-func (c *Crew[T]) ShrinkTo(n int) {
-	for ; c.size > n; c.size-- {
+// KeepSpare dismisses all but n of the workers that have no job.
+func (c *Crew[T]) KeepSpare(n int) {
+	for ; c.size > c.busy+n; c.size-- {
 		c.hand(nil)
 	}
 }

@@ -29,6 +29,7 @@ type LineInfo[K comparable] struct {
 type PlaceInfo struct {
 	Terms
 	Since time.Duration
+	Role  Role
 }
 
 // IsInUse reports whether key is held or awaited.
@@ -57,7 +58,7 @@ func describe[K comparable, S any](e *Entry[K, S], maxHolders, maxWaiters int) L
 func describePlaces[K comparable, S any](l *list.List[Place[K, S]], limit int) []PlaceInfo {
 	infos := make([]PlaceInfo, min(l.Len(), limit))
 	for i, p := 0, l.First(); i < len(infos); i, p = i+1, l.After(&p.link) {
-		infos[i] = PlaceInfo{p.Terms, p.since}
+		infos[i] = PlaceInfo{p.Terms, p.since, p.Role()}
 	}
 	return infos
 }

@@ -58,8 +58,11 @@ const (
 	// place alone until it is Locked.
 	Locking
 	Locked
-	// Task has a key whose text is part of a chunk, which the shard need not copy but must not keep.
+	// A task's key has its text in a chunk, so the shard need not copy it at once.
 	Task
+	TaskReady
+	TaskRunning
+	TaskRetrying
 )
 
 // SetRole may be called on any goroutine.

@@ -1,0 +1,46 @@
+package backlog
+
+import (
+	"time"
+
+	"github.com/keylock/keylock/internal/histogram"
+)
+
+// Figures are a group's present size. They cost the same for any number of tasks.
+type Figures struct {
+	Workers                          int
+	InLine, Ready, Running, Retrying int
+	Checkpoints                      int
+	OldestTask, CheckpointRunning    time.Duration
+}
+
+// Figures returns the size at the time of the last Tick.
+func (b *Backlog[T]) Figures() Figures {
+	f := Figures{
+		Workers: b.workers, Checkpoints: b.checkpoints,
+		InLine: b.tasks[InLine], Ready: b.tasks[Ready], Running: b.tasks[Running], Retrying: b.tasks[Retrying],
+	}
+	if b.oldest != nil {
+		f.OldestTask = b.now - b.oldest.given
+	}
+	if t := b.unfinished.First(); t != nil && t.Kind != Plain && (t.stage != InLine || t.retried) {
+		f.CheckpointRunning = b.now - b.checkpointBegan
+	}
+	return f
+}
+
+// A Tally is what has become of tasks. Checkpoints are not counted.
+type Tally struct {
+	Succeeded, Failed, Retried, Dropped uint64
+	QueueTime, RunTime                  histogram.Counts
+}
+
+// Add adds the counts of other.
+func (t *Tally) Add(other *Tally) {
+	t.Succeeded += other.Succeeded
+	t.Failed += other.Failed
+	t.Retried += other.Retried
+	t.Dropped += other.Dropped
+	t.QueueTime.Add(&other.QueueTime)
+	t.RunTime.Add(&other.RunTime)
+}
