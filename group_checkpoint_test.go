@@ -3,6 +3,7 @@ package keylock_test
 import (
 	"context"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -113,4 +114,35 @@ func TestCheckpointBeforeTheGapIsStillDue(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestLatestIsSkippedOnlyForALaterOneThatRuns(t *testing.T) {
+	inBubble(t, config{}, func(t *testing.T, c *coordinator) {
+		s := newStream(t, c, groupConfig{Backlog: 5})
+		s.give("^0 ^1 a1 ^2 #3 ^4 b1 ^5 c1 ^6 d1 ^7")
+		s.succeed("b1 a1 d1")
+		s.end("c1", errTask)
+		s.began("^0 a1 b1 c1 d1")
+		for _, next := range [][2]string{{"^0", "^2"}, {"^2", "#3"}, {"#3", "^5"}, {"^5", ""}} {
+			s.succeed(next[0])
+			s.began(next[1])
+		}
+		s.done(errTask)
+	})
+}
+
+func TestLatestTakesNoRoomAndBoundedMemory(t *testing.T) {
+	inBubble(t, config{}, func(t *testing.T, c *coordinator) {
+		s, last := newStream(t, c, groupConfig{Backlog: 2}), 0
+		s.give("a1")
+		for i := range 5000 {
+			require.NoError(t, s.Go("b", nothing))
+			require.NoError(t, s.CheckpointLatest(func(context.Context) error { last += i; return nil }))
+		}
+		synctest.Wait()
+		assert.Equal(t, 1, s.Stats().Checkpoints)
+		s.succeed("a1")
+		require.NoError(t, s.Wait())
+		assert.Equal(t, 4999, last)
+	})
 }

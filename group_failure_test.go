@@ -220,9 +220,9 @@ func TestShutdownServesTheTasksGiven(t *testing.T) {
 	})
 }
 
-func TestCloseSparesTasksThatHaveTheirKeys(t *testing.T) {
+func TestCloseSparesAGroupWhoseTasksHaveAllBegun(t *testing.T) {
 	inBubble(t, config{}, func(t *testing.T, c *coordinator) {
-		s := newStream(t, c, groupConfig{Workers: 1})
+		s := newStream(t, c, groupConfig{})
 		s.give("a1 b1 #1")
 		c.Close()
 		s.offer("c1").failed(keylock.ErrClosed)
@@ -242,7 +242,7 @@ func TestTaskThatCrossesShutdownRunsOrIsRefused(t *testing.T) {
 			if given == round {
 				go func() { shutdown <- c.Shutdown(t.Context()) }()
 			}
-			if err := g.GoAll(numbered(1+given%3), func(context.Context) error { ran.Add(1); return nil }); err != nil {
+			if err := g.GoAll(numbered(given%4), func(context.Context) error { ran.Add(1); return nil }); err != nil {
 				require.ErrorIs(t, err, keylock.ErrClosed)
 				break
 			}

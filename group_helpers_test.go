@@ -24,7 +24,8 @@ func mustGroup[K comparable](t *testing.T, c *keylock.Coordinator[K], cfg groupC
 }
 
 // A stream is a group in a bubble, whose tasks run until the test ends them. A task's
-// name gives its keys: "a1" is Go on a, "ab2" is GoAll on a and b, and "#3" is a checkpoint.
+// name gives its keys: "a1" is Go on a, "ab2" is GoAll on a and b, "#3" is a Checkpoint, and
+// "^4" is a CheckpointLatest.
 type stream struct {
 	*keylock.Group[string]
 	t      *testing.T
@@ -56,6 +57,8 @@ func (s *stream) try(name string, opts ...keylock.Option) error {
 	switch keys := strings.Split(strings.TrimRight(name, "0123456789"), ""); {
 	case keys[0] == "#":
 		return s.Checkpoint(fn)
+	case keys[0] == "^":
+		return s.CheckpointLatest(fn)
 	case len(keys) == 1:
 		return s.Go(keys[0], fn, opts...)
 	default:

@@ -245,3 +245,41 @@ func TestFloodOfVerdictsJamsNothing(t *testing.T) {
 		})
 	}
 }
+
+func TestTryGoDoesNotWaitForRoom(t *testing.T) {
+	inBubble(t, config{}, func(t *testing.T, c *coordinator) {
+		s := newStream(t, c, groupConfig{Backlog: 2})
+		s.give("a1")
+		for range 10 { // a refusal has given its room back by the time that it returns
+			require.ErrorIs(t, s.TryGo("a", never(t), keylock.NoWait()), keylock.ErrBusy)
+		}
+		require.NoError(t, s.TryGoAll([]string{"a", "b"}, nothing))
+		require.ErrorIs(t, s.TryGo("c", never(t)), keylock.ErrBacklogFull)
+		require.ErrorIs(t, s.TryGoAll(nil, never(t)), keylock.ErrBacklogFull)
+		require.ErrorIs(t, s.TryGo("c", nil), keylock.ErrInvalid)
+		assert.False(t, c.IsInUse("c"))
+		s.succeed("a1")
+		require.NoError(t, s.TryGo("c", nothing))
+		require.NoError(t, s.Wait())
+	})
+}
+
+func TestSetWorkersDisturbsNoRunningTask(t *testing.T) {
+	inBubble(t, config{}, func(t *testing.T, c *coordinator) {
+		s := newStream(t, c, groupConfig{Workers: 1})
+		s.give("a1 #1 b1 c1 d1 e1")
+		require.NoError(t, s.SetWorkers(3))
+		s.began("a1 b1 c1")
+		require.ErrorContains(t, s.SetWorkers(-1), "-1")
+		require.NoError(t, s.SetWorkers(0))
+		s.succeed("a1 b1 #1")
+		s.began("#1")
+		require.NoError(t, s.SetWorkers(1))
+		s.began("")
+		s.succeed("c1")
+		s.began("d1")
+		s.succeed("d1 e1")
+		require.NoError(t, s.Wait())
+		require.ErrorIs(t, s.SetWorkers(1), keylock.ErrClosed)
+	})
+}

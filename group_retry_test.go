@@ -1,0 +1,120 @@
+package keylock_test
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"runtime"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/keylock/keylock"
+)
+
+func TestRetryKeepsItsKeysAndGivesUpItsWorker(t *testing.T) {
+	inBubble(t, config{}, func(t *testing.T, c *coordinator) {
+		s := newStream(t, c, groupConfig{Workers: 1})
+		s.give("ab1 #1 a2 c1")
+		s.end("ab1", fmt.Errorf("503: %w", keylock.RetryAfter(time.Minute)))
+		s.succeed("c1")
+		time.Sleep(time.Minute - 1)
+		s.began("ab1 c1")
+		requirePermits(t, c, "b", 0)
+		time.Sleep(1)
+		s.began("ab1")
+		s.succeed("ab1 #1 a2")
+		s.began("#1 a2")
+		s.done(nil)
+	})
+}
+
+func TestDueRetryStandsBehindTheTasksGivenByThen(t *testing.T) {
+	inBubble(t, config{}, func(t *testing.T, c *coordinator) {
+		s := newStream(t, c, groupConfig{Workers: 1})
+		s.give("a1 b1 c1")
+		s.end("a1", keylock.RetryAfter(2*time.Second))
+		s.end("b1", keylock.RetryAfter(time.Second))
+		s.give("d1")
+		time.Sleep(3 * time.Second)
+		s.give("e1")
+		s.began("a1 b1 c1")
+		for _, next := range [][2]string{{"c1", "d1"}, {"d1", "b1"}, {"b1", "a1"}, {"a1", "e1"}, {"e1", ""}} {
+			s.succeed(next[0])
+			s.began(next[1])
+		}
+		s.done(nil)
+	})
+}
+
+func TestCheckpointMayRetry(t *testing.T) {
+	inBubble(t, config{}, func(t *testing.T, c *coordinator) {
+		s := newStream(t, c, groupConfig{})
+		s.give("^1 ^2 #3")
+		s.end("^1", keylock.RetryAfter(time.Second))
+		s.give("^4")
+		s.began("^1")
+		time.Sleep(time.Second)
+		s.began("^1")
+		s.succeed("^1 ^2")
+		s.end("#3", keylock.RetryAfter(-time.Hour))
+		s.end("#3", keylock.RetryAfter(math.MaxInt64))
+		s.began("^2 #3 #3")
+		s.Stop()
+		s.done(keylock.ErrStopped)
+	})
+}
+
+func TestRetryEndsWithItsGroup(t *testing.T) {
+	for want, end := range map[error]func(*stream, *coordinator){
+		errTask:            func(s *stream, _ *coordinator) { s.cancel(errTask) },
+		keylock.ErrStopped: func(s *stream, _ *coordinator) { s.Stop() },
+		keylock.ErrClosed:  func(_ *stream, c *coordinator) { c.Close() },
+	} {
+		for _, name := range []string{"a1", "#1"} {
+			for _, endsFirst := range []bool{false, true} {
+				inBubble(t, config{}, func(t *testing.T, c *coordinator) {
+					s := newStream(t, c, groupConfig{})
+					if s.give(name + " #2"); endsFirst {
+						end(s, c)
+					}
+					s.end(name, keylock.RetryAfter(time.Hour))
+					end(s, c)
+					s.began(name)
+					s.done(want)
+				})
+			}
+		}
+	}
+}
+
+func TestRetriesHaveNoGoroutine(t *testing.T) {
+	inBubble(t, config{}, func(t *testing.T, c *coordinator) {
+		before, g := runtime.NumGoroutine(), mustGroup(t, c, groupConfig{})
+		for _, key := range numbered(2000) {
+			require.NoError(t, g.Go(key, func(context.Context) error { return keylock.RetryAfter(time.Hour) }))
+		}
+		synctest.Wait()
+		assert.LessOrEqual(t, runtime.NumGoroutine()-before, 5, "the owners and the dispatcher")
+		assert.Equal(t, 2000, g.Stats().Retrying)
+		g.Stop()
+		require.ErrorIs(t, g.Wait(), keylock.ErrStopped)
+	})
+}
+
+func TestTaskIsObservedOnceHoweverOftenItRuns(t *testing.T) {
+	cfg, observed := observing()
+	inBubble(t, cfg, func(t *testing.T, c *coordinator) {
+		s := newStream(t, c, groupConfig{})
+		s.give("a1 a2", keylock.Label("l"))
+		s.end("a1", keylock.RetryAfter(0))
+		s.end("a1", keylock.RetryAfter(time.Hour))
+		require.NoError(t, s.SetWorkers(0))
+		s.Stop()
+		require.ErrorIs(t, s.Wait(), keylock.ErrStopped)
+		observed(t, "l a 0s <nil>", "l a 0s "+keylock.ErrStopped.Error())
+	})
+}
