@@ -21,6 +21,7 @@ func TestTasksShowLikeAnyRequest(t *testing.T) {
 		for _, name := range []string{"a1", "ab2", "a3", "#1"} {
 			require.NoError(t, s.try(name, keylock.Label(name)))
 		}
+		synctest.Wait()
 		info := c.Inspect("a")
 		assert.Equal(t, []string{"a1"}, labels(info.Holders))
 		assert.Equal(t, []string{"ab2", "a3"}, labels(info.Waiters))

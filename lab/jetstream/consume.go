@@ -45,11 +45,7 @@ func runGroup(ctx context.Context, consumer jetstream.Consumer, handle handler) 
 	if err != nil {
 		return err
 	}
-	// When the group ends, wake a reader that is waiting for a message.
-	err = g.Checkpoint(func(ctx context.Context) error {
-		context.AfterFunc(ctx, messages.Stop)
-		return nil
-	})
+	context.AfterFunc(g.Context(), messages.Stop) // wakes a reader that is waiting for a message
 	for delivery := uint64(1); err == nil; delivery++ {
 		err = giveNext(g, messages, delivery, handle)
 	}
@@ -72,5 +68,5 @@ func giveNext(g *keylock.Group[string], messages jetstream.MessagesContext, deli
 		return err
 	}
 	// The checkpoint's context is not used: it may have ended, with this still due.
-	return g.Checkpoint(func(context.Context) error { return msg.Ack() })
+	return g.CheckpointLatest(func(context.Context) error { return msg.Ack() })
 }

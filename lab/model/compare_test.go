@@ -29,6 +29,7 @@ var sentinels = []struct {
 	result
 }{
 	{errFailed, failed}, {keylock.ErrInvalid, invalid}, {context.Canceled, canceled},
+	{keylock.ErrStopped, stopped}, {keylock.ErrBacklogFull, noRoom},
 	{keylock.ErrBusy, busy}, {keylock.ErrTimeout, timeout}, {keylock.ErrQueueFull, full}, {keylock.ErrClosed, closed},
 }
 
@@ -102,7 +103,7 @@ func (d *driver) compareCalls(t *rapid.T) {
 
 func (d *driver) compareShutdowns(t *rapid.T) {
 	for _, s := range d.shutdowns {
-		over := s.gaveUp || len(d.m.keys) == 0
+		over := s.gaveUp || len(d.m.keys) == 0 && !slices.ContainsFunc(d.m.groups, func(g *group) bool { return len(g.unfinished) > 0 })
 		same(t, "Shutdown has returned", over, len(s.result) > 0)
 		if !over {
 			continue
@@ -138,6 +139,7 @@ func (d *driver) info(key string) keylock.KeyInfo[string] {
 	info := keylock.KeyInfo[string]{Key: key, Permits: k.permits, Available: k.permits}
 	for _, p := range k.line {
 		ticket := d.ticketInfo(p)
+		ticket.Task = p.task.state()
 		if !p.holds {
 			info.Waiters = append(info.Waiters, ticket)
 			continue
@@ -179,6 +181,7 @@ func (d *driver) compareStats(t *rapid.T, got keylock.Stats) {
 		compareHistogram(t, m.holds, got.HoldTime)
 	}
 	got.WaitTime, got.HoldTime, got.FailedWaitTime = keylock.Histogram{}, keylock.Histogram{}, keylock.Histogram{}
+	got.Groups = keylock.GroupStats{} // compareFigures has seen to each group's
 	same(t, "Stats", want, got)
 }
 

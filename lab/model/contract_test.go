@@ -21,8 +21,12 @@ const (
 	full     result = "queue full"
 
 	// Only a group ends by these.
-	failed result = "fn failed"
-	exited result = "fn exited"
+	failed  result = "fn failed"
+	exited  result = "fn exited"
+	stopped result = "stopped"
+
+	retried result = "retried" // how an attempt may end
+	noRoom  result = "backlog full"
 )
 
 type mode int
@@ -46,6 +50,7 @@ type request struct {
 	timeout    time.Duration
 	badOptions bool
 	unlockable bool
+	task       *task // if it is one
 
 	result  result
 	atFault int      // the index of the key that failed, or -1
@@ -324,7 +329,13 @@ func (m *contract) sleep(d time.Duration) time.Duration {
 	if next := m.nextDue(m.now + d); next != nil {
 		d = next.deadline() - m.now
 	}
+	for _, g := range m.groups {
+		for _, t := range where(g.unfinished, (*task).isRetrying) {
+			d = min(d, t.retryAt-m.now)
+		}
+	}
 	m.now += d
+	m.wakeRetries()
 	for p := m.nextDue(m.now); p != nil; p = m.nextDue(m.now) {
 		m.timedOut++
 		m.seen["timed out after a wait"]++

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -27,6 +28,7 @@ type liveGroup struct {
 type liveTask struct {
 	*task
 	leave   chan result // ends fn
+	retryIn time.Duration
 	counted bool
 
 	// Written by other goroutines, and read after synctest.Wait.
@@ -39,15 +41,16 @@ func (d *driver) groupActions() map[string]func(*rapid.T) {
 	return map[string]func(*rapid.T){
 		"go":         d.giveBy("Go"),
 		"go too":     d.giveBy("Go", "GoAll"),
-		"give":       d.giveBy("GoAll", "Checkpoint", "Go"),
+		"give":       d.giveBy("GoAll", "Checkpoint", "Go", "CheckpointLatest", "CheckpointLatest"),
 		"finish":     d.finish,
 		"finish too": d.finish,
 		"outsider":   oneOf(d.release, d.takeBy("Lock", "DoAll", "TryLock"), d.release, d.cancel),
 		"other":      oneOf(d.sleep, d.wait, d.cancelGroup, d.changeLimit, d.end, d.sleep),
+		"control":    oneOf(d.sleep, d.setWorkers, d.sleep, d.stopGroup, d.sleep, d.setWorkers, d.sleep),
 	}
 }
 
-func (g *liveGroup) isOver() bool { return g.cause != nil || g.hasShut }
+func (g *liveGroup) isOver() bool { return g.end() != nil || g.hasShut }
 
 func (d *driver) newGroup(t *rapid.T) {
 	// With a backlog of one, a task that waits for room would race with Wait.
@@ -83,16 +86,23 @@ func (d *driver) giveBy(methods ...string) func(*rapid.T) {
 			d.raiseLimitOf(g.outside)
 			return
 		}
-		k := &liveTask{task: &task{group: g.group, isCheckpoint: method == "Checkpoint"}, leave: make(chan result)}
+		k := &liveTask{task: &task{group: g.group, isCheckpoint: method[0] == 'C', isLatest: method == "CheckpointLatest"}, leave: make(chan result)}
 		give := func() error { return g.g.Checkpoint(k.fn) }
+		if k.isLatest {
+			give = func() error { return g.g.CheckpointLatest(k.fn) }
+		}
 		if k.isCheckpoint {
 			k.request = d.newRequest()
 			k.result = pending
 		} else {
 			r, keys, opts := d.drawRequest(t, method)
-			k.request, give = r, func() error { return g.g.GoAll(keys, k.fn, opts...) }
+			one, all := g.g.Go, g.g.GoAll
+			if k.isTry = oneIn(t, 3, "try"); k.isTry {
+				one, all = g.g.TryGo, g.g.TryGoAll
+			}
+			k.request, r.task, give = r, k.task, func() error { return all(keys, k.fn, opts...) }
 			if method == "Go" {
-				give = func() error { return g.g.Go(keys[0], k.fn, opts...) }
+				give = func() error { return one(keys[0], k.fn, opts...) }
 			}
 		}
 		d.m.give(k.task)
@@ -115,6 +125,9 @@ func (k *liveTask) fn(ctx context.Context) error {
 	switch <-k.leave {
 	case failed:
 		return errFailed
+	case retried:
+		k.ctx = nil
+		return keylock.RetryAfter(k.retryIn)
 	case exited:
 		runtime.Goexit()
 	}
@@ -126,9 +139,29 @@ func (d *driver) finish(t *rapid.T) {
 	if oneIn(t, 10, "badly") {
 		how = pick(t, "how", failed, exited, failed)
 	}
-	d.m.finish(k.task, how)
-	d.tasks = without(d.tasks, k)
+	if oneIn(t, 4, "again") {
+		d.made++ // so that nothing else falls due at the same instant
+		how, k.retryIn = retried, time.Second+time.Duration(d.made)
+	} else {
+		d.tasks = without(d.tasks, k)
+	}
+	d.m.finish(k.task, how, k.retryIn)
 	k.leave <- how
+}
+
+func (d *driver) setWorkers(t *rapid.T) {
+	g, n := d.chooseGroup(t), pick(t, "workers", 2, 0, 1, 3)
+	if err := g.g.SetWorkers(n); !g.hasShut {
+		same(t, "SetWorkers", nil, err)
+		g.workers = n
+	}
+}
+
+func (d *driver) stopGroup(t *rapid.T) {
+	g := d.chooseGroup(t)
+	d.m.stop(g.group)
+	d.m.settle()
+	g.g.Stop()
 }
 
 func (d *driver) cancelGroup(t *rapid.T) {
@@ -154,6 +187,7 @@ func (d *driver) compareGroups(t *rapid.T) {
 	for _, g := range d.groups {
 		d.m.dispatch(g.group, hasStarted)
 		d.compareWaits(t, g)
+		d.compareFigures(t, g)
 	}
 	for _, k := range d.tasks {
 		same(t, k.name+" runs", k.running, k.ctx != nil)
@@ -169,6 +203,9 @@ func (d *driver) compareAnswer(t *rapid.T, k *liveTask) {
 		return
 	}
 	k.counted = true
+	if k.group.hasShut && k.group.late != "" {
+		return // compareWaits has checked the joined error
+	}
 	same(t, "the answer to "+k.name, k.answer.result, resultOf(k.err))
 	d.m.seen["Go: "+string(k.answer.result)]++
 	d.compareExplanation(t, k.answer, k.err)
@@ -183,11 +220,36 @@ func (d *driver) compareWaits(t *rapid.T, g *liveGroup) {
 		same(t, "Wait has returned", g.hasShut, len(done) > 0)
 		if g.hasShut {
 			want, err := cmp.Or(g.cause, &request{result: ok}), <-done
+			if g.cause == nil && g.hasGap {
+				want = g.end()
+			}
+			if both, isJoined := err.(interface{ Unwrap() []error }); isJoined { //nolint:errorlint // only the outermost counts
+				d.m.seen["Wait: joined"]++
+				err = both.Unwrap()[0]
+				same(t, "the late failure", g.late, resultOf(both.Unwrap()[1]))
+			} else {
+				same(t, "the late failure", want.result, cmp.Or(g.late, want.result))
+			}
 			same(t, "Wait", want.result, resultOf(err))
 			d.m.seen["Wait: "+string(want.result)]++
 			d.compareExplanation(t, want, err)
 			g.waits = without(g.waits, done)
 		}
+	}
+}
+
+func (d *driver) compareFigures(t *rapid.T, g *liveGroup) {
+	want, got := g.stats, g.g.Stats()
+	counts := [...]*int{&want.InLine, &want.Ready, &want.Running, &want.Retrying}
+	for _, k := range where(g.unfinished, func(k *task) bool { return !k.isCheckpoint }) {
+		*counts[k.state()]++
+	}
+	same(t, "the tasks of "+g.name,
+		[]any{g.workers, want.InLine, want.Ready, want.Running, want.Retrying, g.outside != nil},
+		[]any{got.Workers, got.InLine, got.Ready, got.Running, got.Retrying, got.Blocked == 1})
+	if d.cfg.Observe == nil || g.hasShut { // or dropped tasks may be waiting to be observed
+		same(t, "the totals of "+g.name,
+			[]uint64{want.Succeeded, want.Failed, want.Retried, want.Dropped}, []uint64{got.Succeeded, got.Failed, got.Retried, got.Dropped})
 	}
 }
 

@@ -46,7 +46,8 @@ var profiles = []profile{
 		"given after Wait", "waited for room", "got room", "group ended a wait for room", "task has keys and no worker",
 		"worker chose among tasks", "task started during Shutdown", "task dropped from a line", "task dropped with its keys",
 		"checkpoint ran", "checkpoint ran after the end", "checkpoint dropped", "observed a dropped task", "Shutdown drained",
-		"limit raised during a wait for room",
+		"limit raised during a wait for room", "Go: backlog full", "Go: stopped", "Wait: stopped", "retry came due", "retry dropped",
+		"checkpoint skipped", "Close ended a task that had its keys",
 	}},
 }
 

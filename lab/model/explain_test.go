@@ -37,6 +37,9 @@ func (d *driver) compareExplanation(t *rapid.T, r *request, err error) {
 	for _, h := range p.otherHolders[:min(len(p.otherHolders), max(1, len(got.Holders)))] {
 		holders = append(holders, d.ticketInfo(h))
 	}
+	for i := range got.Holders {
+		got.Holders[i].Task = 0 // which may have been about to change
+	}
 	same(t, "the WaitError of "+r.name,
 		[]any{r.result, p.key, p.waited, len(p.otherHolders), p.otherWaiters, holders},
 		[]any{resultOf(got.Err), got.Key, got.Waited, got.NumHolders, got.NumWaiters, got.Holders})
@@ -87,7 +90,7 @@ func (w *watch) isDue() (may, must bool) {
 	case k == nil:
 		must = w.result != pending
 	case k.dropped: // that takes a worker
-		return true, k.group.runningTasks() < k.group.workers
+		return true, k.group.runningTasks() < max(1, k.group.workers)
 	default:
 		must = k.running || k.answer != nil && k.answer.result != ok
 	}
@@ -122,7 +125,9 @@ func (d *driver) compareHeard(t *rapid.T, w *watch) {
 		o, why := w.heard[i], w.result
 		if dropped {
 			d.m.seen["observed a dropped task"]++
-			why = w.task.group.cause.result
+			if why = w.task.droppedFor; resultOf(o.Err) == w.task.group.end().result {
+				why = resultOf(o.Err) // it was stopped, and then failed
+			}
 		}
 		if onItsWayOut := dropped && p.why == canceled && o.Err == nil; p.holds || onItsWayOut {
 			d.m.seen.note(w.hasFailed(), "observed a grant of a failed request")

@@ -25,9 +25,11 @@ var programs = flag.Int("programs", 400, "how many programs of tasks to compare 
 
 // A step is a task, or with no keys a checkpoint.
 type step struct {
-	keys   []int
-	shared bool
-	takes  time.Duration
+	keys    []int
+	shared  bool
+	takes   time.Duration
+	retries int  // attempts that fail first
+	latest  bool // a checkpoint that may be skipped
 }
 
 func (s step) isCheckpoint() bool { return len(s.keys) == 0 }
@@ -35,14 +37,14 @@ func (s step) isCheckpoint() bool { return len(s.keys) == 0 }
 // mustFollow reports whether s may start only once an earlier step has succeeded.
 func (s step) mustFollow(earlier step) bool {
 	meet := slices.ContainsFunc(s.keys, func(key int) bool { return slices.Contains(earlier.keys, key) })
-	return s.isCheckpoint() || meet && (!s.shared || !earlier.shared)
+	return s.isCheckpoint() && !earlier.latest || meet && (!s.shared || !earlier.shared)
 }
 
 func drawSteps(rng *rand.Rand) []step {
 	steps, keys := make([]step, 1+rng.IntN(80)), 3+rng.IntN(8)
 	for i := range steps {
 		n := []int{1, 1, 1, 1, 2, 3, 0}[rng.IntN(7)]
-		steps[i] = step{rng.Perm(keys)[:n], rng.IntN(3) == 0, time.Duration(rng.IntN(4)) * time.Microsecond}
+		steps[i] = step{rng.Perm(keys)[:n], rng.IntN(3) == 0, time.Duration(rng.IntN(4)) * time.Microsecond, max(0, rng.IntN(10)-7), n == 0 && rng.IntN(2) == 0}
 	}
 	return steps
 }
@@ -90,6 +92,7 @@ type mishap struct {
 var mishaps = []mishap{
 	{"none", nil}, {"error", errTaskFailed}, {"Goexit", nil}, {"Timeout", keylock.ErrTimeout},
 	{"cancel", context.Canceled}, {"Close", keylock.ErrClosed}, {"Shutdown", nil},
+	{"Stop", keylock.ErrStopped}, {"SetWorkers", nil},
 }
 
 // A replay is one run of a program by a group.
@@ -101,15 +104,14 @@ type replay struct {
 	cfg    keylock.GroupConfig
 	pause  func(time.Duration)
 
-	accepted       int // how many steps were, from the first
-	ran, succeeded []bool
-	busy, finished atomic.Int64
+	accepted                int // how many steps were, from the first
+	ran, retried, succeeded []bool
+	busy, finished          atomic.Int64
 }
 
 func (r *replay) fn(t *testing.T, i int) func(context.Context) error {
+	s := r.steps[i]
 	return func(context.Context) error {
-		s := r.steps[i]
-		defer r.finished.Add(1)
 		if !s.isCheckpoint() {
 			assert.LessOrEqual(t, r.busy.Add(1), int64(r.cfg.Workers), "tasks at once")
 			defer r.busy.Add(-1)
@@ -118,6 +120,12 @@ func (r *replay) fn(t *testing.T, i int) func(context.Context) error {
 			if s.mustFollow(earlier) && !r.succeeded[j] {
 				t.Errorf("step %d, %+v, began though step %d, %+v, has not succeeded", i, s, j, earlier)
 			}
+		}
+		if s.retries--; s.retries >= 0 {
+			r.retried[i] = true
+			return keylock.RetryAfter(s.takes)
+		} else if !s.latest {
+			defer r.finished.Add(1)
 		}
 		assert.False(t, r.ran[i], "step %d ran twice", i)
 		r.ran[i] = true
@@ -144,6 +152,10 @@ func (r *replay) give(t *testing.T, g *keylock.Group[int], i int) error {
 	}
 	switch len(s.keys) {
 	case 0:
+		if s.latest {
+			r.finished.Add(1) // it takes no room
+			return g.CheckpointLatest(r.fn(t, i))
+		}
 		return g.Checkpoint(r.fn(t, i))
 	case 1:
 		return g.Go(s.keys[0], r.fn(t, i), opts...)
@@ -158,6 +170,12 @@ func (r *replay) run(t *testing.T, c *keylock.Coordinator[int]) error {
 	defer cancel()
 	g := keylock.Must(c.Group(ctx, r.cfg))
 	strike := map[string]func(){"cancel": cancel, "Close": c.Close, "Shutdown": func() { assert.NoError(t, c.Shutdown(ctx)) }}
+	strike["Stop"], strike["SetWorkers"] = g.Stop, func() {
+		for _, n := range []int{0, 1, 0, r.cfg.Workers} {
+			_ = g.SetWorkers(n) // Wait may have returned
+			r.pause(3 * time.Microsecond)
+		}
+	}
 	var striker sync.WaitGroup
 	defer striker.Wait()
 	for i, s := range r.steps {
@@ -172,7 +190,19 @@ func (r *replay) run(t *testing.T, c *keylock.Coordinator[int]) error {
 			assert.LessOrEqual(t, unfinished, r.cfg.Backlog)
 		}
 	}
-	return g.Wait()
+	err := g.Wait()
+	var tasks, succeeded uint64
+	for i, s := range r.steps[:r.accepted] {
+		if !s.isCheckpoint() {
+			if tasks++; r.succeeded[i] {
+				succeeded++
+			}
+		}
+	}
+	for _, got := range []keylock.GroupStats{g.Stats(), c.Stats().Groups} {
+		assert.Equal(t, []uint64{tasks, succeeded}, []uint64{got.Succeeded + got.Failed + got.Dropped, got.Succeeded}, "tasks counted")
+	}
+	return err
 }
 
 // check reports whether the mishap left an accepted step undone.
@@ -186,13 +216,18 @@ func (r *replay) check(t *testing.T, err error) (cutShort bool) {
 	assert.Equal(t, loop, r.ledger)
 	assert.NotContains(t, r.ran[r.accepted:], true, "a step ran that was not accepted")
 
-	gap := slices.Index(r.succeeded[:r.accepted], false)
+	gap, covered := -1, false // by a later CheckpointLatest that ran
+	for i, s := range slices.Backward(r.steps[:r.accepted]) {
+		if covered = covered || s.latest && (r.ran[i] || r.retried[i]); !r.succeeded[i] && (!s.latest || !covered || r.ran[i] || r.retried[i]) {
+			gap = i
+		}
+	}
 	if gap >= 0 {
-		assert.False(t, r.steps[gap].isCheckpoint() && !r.ran[gap], "checkpoint %d was due", gap)
+		assert.False(t, r.steps[gap].isCheckpoint() && !r.ran[gap] && !r.retried[gap], "checkpoint %d was due", gap)
 		assert.Error(t, err, "step %d did not succeed", gap)
 	}
 	switch r.mishap.name {
-	case "none":
+	case "none", "SetWorkers":
 		assert.Equal(t, len(r.steps), r.accepted)
 	case "Goexit":
 		assert.ErrorContains(t, err, "Goexit")
@@ -221,7 +256,8 @@ func TestGroupGivesWhatALoopWould(t *testing.T) {
 				steps := drawSteps(rng)
 				r := &replay{
 					steps: steps, mishap: mishaps[round%len(mishaps)], at: rng.IntN(len(steps)), cfg: drawGroupConfig(rng), pause: clock.pause,
-					ledger: ledger{read: make([]uint64, len(steps))}, ran: make([]bool, len(steps)), succeeded: make([]bool, len(steps)),
+					ledger: ledger{read: make([]uint64, len(steps))}, ran: make([]bool, len(steps)), retried: make([]bool, len(steps)),
+					succeeded: make([]bool, len(steps)),
 				}
 				clock.wrap(t, func(t *testing.T) {
 					c := keylock.Must(keylock.New(drawConfig(rng)))
@@ -234,7 +270,7 @@ func TestGroupGivesWhatALoopWould(t *testing.T) {
 			}
 			t.Logf("of %d programs, cut short by: %v", *programs, cutShort)
 			if name == "fake clock" { // on threads, that is up to the scheduler
-				require.Len(t, cutShort, len(mishaps)-2, "some mishap never cut a program short")
+				require.Len(t, cutShort, len(mishaps)-3, "some mishap never cut a program short")
 			}
 		})
 	}

@@ -126,6 +126,8 @@ func drawTerms(rng *rand.Rand) (opts []keylock.Option, share int64) {
 
 func soon(rng *rand.Rand) time.Duration { return time.Duration(rng.IntN(2000)) * time.Microsecond }
 
+func either[T any](rng *rand.Rand, a, b T) T { return []T{a, b}[rng.IntN(2)] }
+
 func drawKey(rng *rand.Rand) int { return rng.IntN(1 + rng.IntN(soakKeys)) }
 
 // call makes one random call.
@@ -215,29 +217,40 @@ func (w *world) stream(ctx context.Context, t *testing.T, rng *rand.Rand) error 
 	for range rng.IntN(12) {
 		keys, fails := slices.Compact([]int{drawKey(rng), drawKey(rng)}[:1+rng.IntN(2)]), rng.IntN(30) == 0
 		opts, share := drawTerms(rng)
+		retries, pause := max(0, rng.IntN(8)-5), soon(rng)
 		fn := func(context.Context) error {
 			if w.work(t, keys, share); fails {
 				return errTaskFailed
+			} else if retries--; retries >= 0 {
+				return keylock.RetryAfter(pause)
 			}
 			ran.Add(1)
 			return nil
 		}
+		switch rng.IntN(40) {
+		case 0:
+			go g.Stop()
+		case 1, 2:
+			assert.NoError(t, g.SetWorkers(1+rng.IntN(3)))
+		}
 		if len(keys) == 1 {
-			err = g.Go(keys[0], fn, opts...)
+			err = either(rng, g.Go, g.TryGo)(keys[0], fn, opts...)
 		} else {
-			err = g.GoAll(keys, fn, opts...)
+			err = either(rng, g.GoAll, g.TryGoAll)(keys, fn, opts...)
 		}
 		if w.checkExplanation(t, err); err == nil {
 			accepted++
 		}
 		if before := accepted; rng.IntN(4) == 0 {
-			_ = g.Checkpoint(func(context.Context) error { // Wait gives the same error
+			_ = either(rng, g.Checkpoint, g.CheckpointLatest)(func(context.Context) error { // Wait gives the same error
 				assert.GreaterOrEqual(t, ran.Load(), before)
 				return nil
 			})
 		}
 	}
-	if err = g.Wait(); err == nil {
+	err = g.Wait()
+	s := g.Stats()
+	if assert.EqualValues(t, accepted, s.Succeeded+s.Failed+s.Dropped); err == nil {
 		assert.Equal(t, accepted, ran.Load())
 	} else if errors.Is(err, keylock.ErrClosed) {
 		assert.True(t, w.isClosed.Load(), "Shutdown failed a task that had been accepted")
@@ -272,7 +285,7 @@ func (w *world) retire(t *testing.T, abruptly bool) {
 
 var soakOutcomes = []error{
 	nil, errPanicked, errTaskFailed, context.Canceled,
-	keylock.ErrBusy, keylock.ErrTimeout, keylock.ErrQueueFull, keylock.ErrClosed, keylock.ErrInvalid,
+	keylock.ErrBusy, keylock.ErrTimeout, keylock.ErrQueueFull, keylock.ErrClosed, keylock.ErrInvalid, keylock.ErrStopped,
 }
 
 // burst runs n goroutines on whichever world is current, and returns when all are done.
