@@ -1,6 +1,7 @@
 package keylock
 
 import (
+	"context"
 	"sync/atomic"
 	"time"
 
@@ -37,9 +38,15 @@ type owner[K comparable] struct {
 	life     *life
 	shard    shard.Shard[K, route[K]]
 	outbox   outbox
-	timer    *time.Timer    // for the earliest deadline; made when first needed
-	armedAt  time.Duration  // when the timer fires; 0 if it is not set
-	draining []*question[K] // to be answered once no key is in use
+	timer    *time.Timer             // for the earliest deadline; made when first needed
+	armedAt  time.Duration           // when the timer fires; 0 if it is not set
+	draining []*question[K]          // to be answered once no key is in use
+	watches  map[*keyTicket[K]]watch // of the holds whose context was asked for
+}
+
+type watch struct {
+	ctx    context.Context
+	cancel context.CancelFunc
 }
 
 // newOwner starts no goroutine: the first message does.
@@ -122,6 +129,10 @@ func (o *owner[K]) serve(m message[K]) {
 		if q.unlocked = p != nil; q.unlocked {
 			o.reclaim((*keyTicket[K])(p))
 		}
+	case opWatch:
+		if p.ID() == m.id {
+			q.ctx = o.watch(m.ticket)
+		}
 	case opVisit:
 		q.visit(s)
 	case opDrain:
@@ -134,13 +145,32 @@ func (o *owner[K]) serve(m message[K]) {
 	}
 }
 
+// watch returns the context of a hold. Making and ending it call none of its parent's methods.
+func (o *owner[K]) watch(t *keyTicket[K]) context.Context {
+	if o.watches == nil {
+		o.watches = map[*keyTicket[K]]watch{}
+	}
+	if !t.place().IsWatched() {
+		ctx, cancel := context.WithCancel(context.WithoutCancel(t.Route.from.(context.Context)))
+		o.watches[t] = watch{ctx, cancel}
+		t.place().Watch()
+	}
+	return o.watches[t].ctx
+}
+
 // reclaim sees to the reuse of a ticket that has been released.
 func (o *owner[K]) reclaim(t *keyTicket[K]) {
-	if t.Route.from == nil {
-		t.recycle()
-	} else {
-		t.Route.from.hear(shard.Left, &o.outbox)
+	if from, ok := t.Route.from.(callSender[K]); ok {
+		from.hear(shard.Left, &o.outbox)
+		return
 	}
+	if t.place().IsWatched() {
+		o.watches[t].cancel()
+		if delete(o.watches, t); len(o.watches) == 0 {
+			o.watches = nil // which gives a burst's memory back
+		}
+	}
+	t.recycle()
 }
 
 // deliver passes the shard's verdicts on. After a refusal, or Left, a ticket is its sender's again.
@@ -151,7 +181,7 @@ func (o *owner[K]) deliver() {
 	}
 	for i, n := range out {
 		out[i].Place = nil
-		n.Place.Route.from.hear(n.Verdict, &o.outbox)
+		n.Place.Route.from.(sender).hear(n.Verdict, &o.outbox)
 	}
 }
 

@@ -168,9 +168,9 @@ func (k *call[K]) release() {
 
 // finish ends a call that was granted by handing its tickets on as a hold.
 func (k *call[K]) finish(ctx context.Context) Hold {
-	hold := holdOf(k.tickets)
-	for _, t := range k.tickets {
-		k.waited, t.Route.from = t.Waited, nil
+	hold := holdOf(ctx, k.tickets)
+	if len(k.tickets) > 0 {
+		k.waited = k.tickets[0].Waited
 	}
 	unclaimed := hold
 	defer func() { unclaimed.Release() }() // if Observe panics

@@ -145,13 +145,3 @@ func (cfg *Config[K]) permits(key K) int {
 	}
 	return max(1, cfg.Permits)
 }
-
-// checkPermits says why a request of this weight could never be granted, or returns nil.
-func checkPermits(permits, weight int) error {
-	if permits >= max(1, weight) {
-		return nil
-	} else if permits < 1 {
-		return fmt.Errorf("%w: PermitsFor returned %d, want 1 or more", ErrInvalid, permits)
-	}
-	return fmt.Errorf("%w: Weight is %d, but the key's permits are %d", ErrInvalid, weight, permits)
-}

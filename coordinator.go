@@ -18,10 +18,20 @@ type Coordinator[K comparable] struct {
 	permanent bool                                    // Default's, which cannot be closed
 }
 
-// Doer is what the in-process, striped and etcd coordinators have in common.
+// Doer is the part of a [Locker] that runs callbacks.
 type Doer[K comparable] interface {
 	Do(ctx context.Context, key K, fn func(context.Context) error, opts ...Option) error
 	DoAll(ctx context.Context, keys []K, fn func(context.Context) error, opts ...Option) error
+}
+
+// Locker is what the in-process, striped and cluster coordinators have in common, so that
+// one program runs on any of them. For TryLock, give Lock the option [NoWait].
+type Locker[K comparable] interface {
+	Doer[K]
+	Lock(ctx context.Context, key K, opts ...Option) (Hold, error)
+	LockAll(ctx context.Context, keys []K, opts ...Option) (Hold, error)
+	Unlock(key K) bool
+	UnlockAs(key K, opts ...Option) bool
 }
 
 // New returns a coordinator, or [ErrInvalid] if cfg is wrong. It starts no goroutine.
@@ -86,7 +96,8 @@ func (c *Coordinator[K]) do(ctx context.Context, keys []K, fn func(context.Conte
 }
 
 // DoValue is Do for an fn that has a result. It returns what fn returned, or the
-// zero T with the reason that fn did not run.
+// zero T with the reason that fn did not run. With [ErrLost] the value is still fn's, but
+// others may have held the key while it was made: treat it as a stale read.
 func DoValue[K comparable, T any](ctx context.Context, d Doer[K], key K, fn func(context.Context) (T, error), opts ...Option) (T, error) {
 	var value T
 	switch {
@@ -235,7 +246,7 @@ func (c *Coordinator[K]) Snapshot(maxKeys int) Snapshot[K] {
 		}
 		return infos
 	}
-	snap := Snapshot[K]{Stats: newStats(&sum), Busiest: keys(busiest), Oldest: keys(oldest)}
+	snap := Snapshot[K]{Stats: newStats(&sum), Keys: sum.Keys, Busiest: keys(busiest), Oldest: keys(oldest)}
 	if groups := c.groups.Load(); groups != nil {
 		for _, g := range groups.Busy() {
 			if s := g.Stats(); s.isBusy() {

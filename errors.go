@@ -27,6 +27,15 @@ var (
 	ErrInvalid = errors.New("keylock: invalid argument")
 )
 
+// The errors of a cluster. Calls return them wrapped, with the last error from the store.
+var (
+	// ErrLost means that a hold had begun, and may no longer protect anything.
+	ErrLost = errors.New("keylock: hold was lost")
+	// ErrUnavailable means that the store did not answer or grants nothing yet, or that a
+	// waiter's lease or record was lost. The key was not granted, and fn did not run.
+	ErrUnavailable = errors.New("keylock: store is unavailable")
+)
+
 // The errors of work that a [Group] did not take, or did not finish.
 var (
 	// ErrBacklogFull means that [Group.TryGo] found no room. The group goes on.
@@ -68,14 +77,4 @@ func endedContext(cause error) context.Context {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	cancel(cause)
 	return ctx
-}
-
-// noIndex is the index of a key that was not given in a list.
-const noIndex = -1
-
-func atIndex(i int, err error) error {
-	if i == noIndex {
-		return err
-	}
-	return fmt.Errorf("%w (keys[%d])", err, i)
 }

@@ -26,7 +26,9 @@ type KeyInfo[K comparable] struct {
 type TicketInfo struct {
 	Request
 	Since time.Time // when a holder was granted, or a waiter joined the line
-	// Record is the etcd key of the request, for etcdctl del. It is empty in process.
+	// AtLeast says that it was so already at Since, when this process first saw it.
+	AtLeast bool
+	// Record names the request in a cluster's store, to evict it by. It is empty in process.
 	Record string
 	Task   TaskState
 }
@@ -71,6 +73,14 @@ type Snapshot[K comparable] struct {
 	Busiest []KeyInfo[K] // keys in use: most waiters first, then longest in use
 	Oldest  []KeyInfo[K] // keys in use, by the age of their oldest hold
 	Groups  []GroupStats // those with unfinished work, longest busy first
+
+	// Keys is how many keys are in use, of which the lists are the first. On a cluster it
+	// counts those of all processes, and Stats.Keys those of this one.
+	Keys int
+
+	// These are zero in process.
+	FreshFor    time.Duration // how old Taken can be while the store is in reach
+	ClosedUntil time.Time     // the store grants nothing before then
 }
 
 // Stats is a coordinator's present size and its totals since first use. Each key
@@ -96,8 +106,8 @@ type Stats struct {
 	Groups GroupStats
 
 	// These are 0 in process.
-	Pending int    // requests that etcd has not yet answered for
-	Lost    uint64 // holds ended by etcdlock.ErrLost
+	Pending int    // requests that the store has not yet answered for
+	Lost    uint64 // holds ended by ErrLost
 }
 
 func newStats(t *shard.Totals) Stats {
@@ -105,7 +115,7 @@ func newStats(t *shard.Totals) Stats {
 		Keys: t.Keys, Holders: t.Holders, Waiters: t.Waiters, IdleKeys: t.IdleKeys,
 		Granted: t.WaitTime.Total(), Contended: t.Contended, TimedOut: t.TimedOut,
 		Canceled: t.Canceled, Rejected: t.Rejected, Evicted: t.Evicted,
-		WaitTime: newHistogram(&t.WaitTime), HoldTime: newHistogram(&t.HoldTime), FailedWaitTime: newHistogram(&t.FailedWaitTime),
+		WaitTime: histogram.Report[Histogram](&t.WaitTime), HoldTime: histogram.Report[Histogram](&t.HoldTime), FailedWaitTime: histogram.Report[Histogram](&t.FailedWaitTime),
 		OldestHold: t.OldestHold, OldestWait: t.OldestWait,
 	}
 }
@@ -138,7 +148,7 @@ func newGroupStats(f backlog.Figures) GroupStats {
 
 func (s *GroupStats) setTotals(t *backlog.Tally) {
 	s.Succeeded, s.Failed, s.Retried, s.Dropped = t.Succeeded, t.Failed, t.Retried, t.Dropped
-	s.QueueTime, s.RunTime = newHistogram(&t.QueueTime), newHistogram(&t.RunTime)
+	s.QueueTime, s.RunTime = histogram.Report[Histogram](&t.QueueTime), histogram.Report[Histogram](&t.RunTime)
 }
 
 func (s *GroupStats) isBusy() bool { return s.InLine+s.Ready+s.Running+s.Retrying+s.Checkpoints > 0 }
@@ -167,14 +177,6 @@ type Histogram struct {
 type Bucket struct {
 	UpperBound time.Duration
 	Count      uint64
-}
-
-func newHistogram(c *histogram.Counts) Histogram {
-	h := Histogram{Count: c.Total(), SumSeconds: c.Seconds(), Buckets: make([]Bucket, 0, histogram.NumBuckets)}
-	for bound, count := range c.Buckets() {
-		h.Buckets = append(h.Buckets, Bucket{bound, count})
-	}
-	return h
 }
 
 // Quantile estimates the q-quantile by interpolating within its bucket. q is

@@ -56,7 +56,7 @@ func Label(s string) Option { return Option{kind: labelOption, label: s} }
 //
 // Holders are never disturbed, a full line refuses any priority, and low priorities
 // can starve. Any n but 0 is [ErrInvalid] in a call for several keys, in a [Group]
-// and on etcd, whose guarantees rest on arrival order.
+// and on a cluster, whose guarantees rest on arrival order.
 func Priority(n int) Option { return Option{kind: priorityOption, n: int64(n)} }
 
 // Request is a list of options, checked and folded. It is for other

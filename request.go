@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/keylock/keylock/internal/callsite"
+	"github.com/keylock/keylock/internal/keycheck"
 	"github.com/keylock/keylock/internal/shard"
 )
 
@@ -66,10 +67,10 @@ func (r *router[K]) prepare(ctx context.Context, set *ticketSet[K], keys []K, op
 	}
 	for i, key := range keys {
 		if by&listOfKeys == 0 {
-			i = noIndex
+			i = keycheck.NoIndex
 		}
 		if err := r.addTicket(set, key, i, seen, by); err != nil {
-			return atIndex(i, err)
+			return keycheck.AtIndex(i, err)
 		}
 	}
 	if r.takesNotes {
@@ -91,7 +92,7 @@ func (r *router[K]) addTicket(set *ticketSet[K], key K, index int, seen map[K]st
 		}
 	}
 	permits := r.cfg.permits(key)
-	if err = checkPermits(permits, set.own.Weight); err != nil {
+	if err = keycheck.Permits(permits, set.own.Weight, ErrInvalid); err != nil {
 		return err
 	}
 	t := &set.own
@@ -141,8 +142,8 @@ func (r *router[K]) askAgain(tickets []*keyTicket[K]) error {
 	era := r.life.era.Load()
 	for _, t := range tickets {
 		t.Era, t.Permits = era, r.cfg.permits(t.Key)
-		if err := checkPermits(t.Permits, t.Weight); err != nil {
-			return atIndex(int(t.Index), err)
+		if err := keycheck.Permits(t.Permits, t.Weight, ErrInvalid); err != nil {
+			return keycheck.AtIndex(int(t.Index), err)
 		}
 	}
 	return nil
@@ -207,7 +208,7 @@ func (r *router[K]) failure(ctx context.Context, tickets []*keyTicket[K]) error 
 	if err != nil {
 		cause = context.Cause(ctx)
 	} else {
-		err = atIndex(int(t.Index), t.refusal())
+		err = keycheck.AtIndex(int(t.Index), t.refusal())
 	}
 	if t.Notes == nil || t.Notes.Others == nil {
 		return err

@@ -3,6 +3,8 @@ package keylock
 // What passes between callers and owners.
 
 import (
+	"context"
+
 	"github.com/keylock/keylock/internal/list"
 	"github.com/keylock/keylock/internal/mailbox"
 	"github.com/keylock/keylock/internal/shard"
@@ -13,8 +15,10 @@ import (
 type keyTicket[K comparable] shard.Place[K, route[K]]
 
 type route[K comparable] struct {
-	to   *address[K]
-	from sender // nil once it has become a Hold, and can go back to its address's pool
+	to *address[K]
+	// from is a sender until the ticket becomes a hold. Then it is the context that the hold
+	// was asked for with, or nil. They share a slot to keep a held key small.
+	from any
 }
 
 // An address is all that a caller knows of an owner.
@@ -34,7 +38,7 @@ type sender interface {
 // A message is for an owner. It has a ticket or a question.
 type message[K comparable] struct {
 	op       op
-	id       uint64 // for opRelease: of the hold
+	id       uint64 // of a hold
 	ticket   *keyTicket[K]
 	question *question[K]
 }
@@ -44,19 +48,20 @@ type op uint8
 const (
 	opAcquire op = iota // the ticket gets one verdict
 	opLeave             // release or withdraw; the ticket is given back with Left
-	opRelease           // not answered
+	opRelease           // answered only if it has a question
 	opWake              // the timer fired
 	opNewEra            // Refresh has begun the ticket's era
 
 	// Questions.
 	opPeek   // what is the ticket's verdict so far?
 	opUnlock // release a hold of question.key, if there is one
+	opWatch  // what is the hold's context?
 	opVisit  // run question.visit
 	opDrain  // answered only once no key is in use
 )
 
 func (o op) String() string {
-	return [...]string{"acquire", "leave", "release", "wake", "new era", "peek", "unlock", "visit", "drain"}[o]
+	return [...]string{"acquire", "leave", "release", "wake", "new era", "peek", "unlock", "watch", "visit", "drain"}[o]
 }
 
 // A question is a message that its caller waits to have served.
@@ -69,6 +74,7 @@ type question[K comparable] struct {
 
 	verdict  shard.Verdict
 	unlocked bool
+	ctx      context.Context
 }
 
 func (a *address[K]) newTicket() *keyTicket[K] {
@@ -83,56 +89,11 @@ func (t *keyTicket[K]) place() *shard.Place[K, route[K]] { return (*shard.Place[
 
 func (t *keyTicket[K]) send(op op) { t.Route.to.mailbox.Send(message[K]{op: op, ticket: t}) }
 
-func (t *keyTicket[K]) release(id uint64) {
-	t.Route.to.mailbox.Send(message[K]{op: opRelease, id: id, ticket: t})
-}
-
 // recycle is for a ticket from newTicket that is in no line.
 func (t *keyTicket[K]) recycle() {
 	t.place().Forget()
 	t.Route.from = nil
 	t.Route.to.tickets.Put(t)
-}
-
-// A Hold is a granted key, or several. It may be copied and passed to other
-// goroutines. The zero Hold holds nothing.
-type Hold struct {
-	of releaser
-	id uint64
-}
-
-type releaser interface{ release(id uint64) }
-
-// Release gives the key back. It works from any goroutine, does not wait for the
-// owner's answer, and never runs the next holder's work. Any call made after it
-// returns sees the key as released.
-//
-// Calling it again, on a copy or on the zero Hold does nothing: it can never free
-// someone else's hold or add a permit.
-func (h Hold) Release() {
-	if h.of != nil {
-		h.of.release(h.id)
-	}
-}
-
-// holdOf makes one Hold of tickets that were granted.
-func holdOf[K comparable](tickets []*keyTicket[K]) Hold {
-	if len(tickets) == 1 {
-		return Hold{tickets[0], tickets[0].place().ID()}
-	}
-	all := make(holds, len(tickets))
-	for i := range tickets {
-		all[i] = holdOf(tickets[i : i+1])
-	}
-	return Hold{of: &all}
-}
-
-type holds []Hold
-
-func (all *holds) release(uint64) {
-	for _, h := range *all {
-		h.Release()
-	}
 }
 
 // A feed is where the verdicts of one group's tasks go.

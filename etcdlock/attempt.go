@@ -13,19 +13,19 @@ import (
 // attempt makes a call that may be made twice, and gives it patience. The client takes
 // its endpoints in turn, even one that has gone silent, so a call that is slow is
 // joined by a copy. A call that needs time to be sent at all gets that much more.
-func attempt[T any](ctx context.Context, l *link, patience, toSend time.Duration, call func(context.Context) (T, error)) (T, error) {
+func attempt[T any](ctx context.Context, b *backend, patience, toSend time.Duration, call func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience+toSend)
 	defer cancel()
-	if err := l.reach(ctx); err != nil {
+	if err := b.reach(ctx); err != nil {
 		var none T
 		return none, err
 	}
-	ctx, blame := l.watchLogin(ctx)
-	value, err := race(ctx, l.copies(), l.copyAfter()+toSend, func(ctx context.Context) (T, error) {
+	ctx, blame := b.watchLogin(ctx)
+	value, err := race(ctx, b.copies(), b.copyAfter()+toSend, func(ctx context.Context) (T, error) {
 		began := time.Now()
 		value, err := call(ctx)
 		if err == nil {
-			l.latency.Store(max(int64(time.Since(began)), l.latency.Load()*3/4))
+			b.latency.Store(max(int64(time.Since(began)), b.latency.Load()*3/4))
 		}
 		return value, err
 	})
@@ -33,13 +33,13 @@ func attempt[T any](ctx context.Context, l *link, patience, toSend time.Duration
 }
 
 // copyAfter follows etcd's pace, so that copies add no load to one that is merely slow.
-func (l *link) copyAfter() time.Duration {
-	return max(l.Beat()/8, min(l.Beat(), 2*time.Duration(l.latency.Load())))
+func (b *backend) copyAfter() time.Duration {
+	return max(b.Beat/8, min(b.Beat, 2*time.Duration(b.latency.Load())))
 }
 
 // copies is how many of one call may be under way. With one endpoint, more would only add load.
-func (l *link) copies() int {
-	if l.client.ActiveConnection() != nil && len(l.client.Endpoints()) == 1 {
+func (b *backend) copies() int {
+	if b.client.ActiveConnection() != nil && len(b.client.Endpoints()) == 1 {
 		return 1
 	}
 	return 4
@@ -71,13 +71,13 @@ func race[T any](ctx context.Context, n int, delay time.Duration, call func(cont
 
 // reach says why there is no connection, if there is none. The client's own calls wait
 // for one, and drop the cause when their context ends; a plain gRPC call fails with it.
-func (l *link) reach(ctx context.Context) error {
-	conn := l.client.ActiveConnection()
+func (b *backend) reach(ctx context.Context) error {
+	conn := b.client.ActiveConnection()
 	if conn == nil || conn.GetState() == connectivity.Ready {
 		return nil
 	}
-	_, err := race(ctx, l.copies(), l.copyAfter(), func(ctx context.Context) (*pb.RangeResponse, error) {
-		return pb.NewKVClient(conn).Range(ctx, &pb.RangeRequest{Key: []byte(l.prefix.Counters()), Serializable: true})
+	_, err := race(ctx, b.copies(), b.copyAfter(), func(ctx context.Context) (*pb.RangeResponse, error) {
+		return pb.NewKVClient(conn).Range(ctx, &pb.RangeRequest{Key: []byte(b.prefix.Counters()), Serializable: true})
 	})
 	if status.Code(err) != codes.Unavailable {
 		return nil

@@ -1,103 +1,33 @@
 package etcdlock
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"os"
-	"strings"
 	"time"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
-
 	"github.com/keylock/keylock"
-	"github.com/keylock/keylock/etcdlock/internal/rules"
 )
 
 // Config sets up a [Coordinator]. Processes with the same Prefix share their keys.
 type Config struct {
-	// Prefix is where the records go. "" means "/keylock". One that contains # or
-	// ends in / is ErrInvalid.
+	// Prefix is where the records go. "" means "/keylock". One that contains #, ends in /
+	// or has more than 1,024 bytes is ErrInvalid.
 	Prefix string
 
-	// TTL is about how long a dead process keeps its keys. 0 means 15 s. It is at
-	// least 2 s, and is rounded up to seconds. The lease in etcd is one second longer.
-	TTL time.Duration
-
-	// Margin is how long before the lease can end a holder is told. 0 means TTL/3.
-	// It must be under 4/5 of the TTL, because the lease is renewed every TTL/5.
-	Margin time.Duration
-
-	// Name stands for this process in everyone's snapshots, where it goes before the
-	// label. "" means host:pid. Like Prefix, it is at most 1,024 bytes.
-	Name string
-
-	// Permits and PermitsFor are as in keylock.Config, except that a limit travels
-	// with its request: a lower one binds from that request on, and a higher one once
-	// the older requests have left.
-	Permits    int
-	PermitsFor func(string) int
-
-	// Normalize is as in keylock.Config. Every process with this Prefix must use the same.
-	Normalize func(string) string
-
-	// Explain is as in keylock.Config. The holders that it names are the whole cluster's,
-	// and a ctx's error also gets the last error from etcd. Call sites are stored in etcd.
-	Explain bool
-
-	// Observe is as in keylock.Config. A wait includes the time that etcd took.
-	Observe func(context.Context, keylock.WaitInfo[string])
+	// The rest is as in [cluster.Config]. The lease in etcd is one second longer than the TTL.
+	TTL          time.Duration
+	Margin       time.Duration
+	Name         string
+	Permits      int
+	PermitsFor   func(string) int
+	Normalize    func(string) string
+	Explain      bool
+	Observe      func(context.Context, keylock.WaitInfo[string])
+	AwaitRelease bool
 }
 
-const (
-	minTTL       = 2 * time.Second
-	maxTTL       = clientv3.MaxLeaseTTL * time.Second
-	maxNameBytes = 1024
-)
+const maxPrefixBytes = 1024
 
 func invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", keylock.ErrInvalid, fmt.Sprintf(format, args...))
-}
-
-// complete checks cfg and fills in its defaults.
-func (cfg *Config) complete() error {
-	cfg.TTL = cmp.Or(cfg.TTL, 15*time.Second)
-	if cfg.TTL < minTTL || cfg.TTL > maxTTL {
-		return invalid("Config.TTL is %v, want at least %v and at most %v", cfg.TTL, minTTL, maxTTL)
-	}
-	cfg.TTL = (cfg.TTL + time.Second - 1).Truncate(time.Second)
-	cfg.Margin = cmp.Or(cfg.Margin, cfg.TTL/3)
-	cfg.Prefix = cmp.Or(cfg.Prefix, "/keylock")
-	if cfg.Name == "" {
-		host, _ := os.Hostname() // without one, the pid is still of use
-		cfg.Name = fmt.Sprintf("%s:%d", host, os.Getpid())
-	}
-	switch {
-	case cfg.Margin < 0:
-		return invalid("Config.Margin is %v, want 0 or more", cfg.Margin)
-	case cfg.Margin >= cfg.TTL-cfg.timing().Beat():
-		return invalid("Config.Margin is %v, which leaves no time to renew a lease of %v; want less than %v", cfg.Margin, cfg.TTL, cfg.TTL-cfg.timing().Beat())
-	case len(cfg.Prefix) > maxNameBytes || len(cfg.Name) > maxNameBytes:
-		return invalid("Config.Prefix has %d bytes and Config.Name %d, want at most %d each", len(cfg.Prefix), len(cfg.Name), maxNameBytes)
-	case strings.Contains(cfg.Prefix, "#") || strings.HasSuffix(cfg.Prefix, "/"):
-		return invalid("Config.Prefix is %q, but must neither contain # nor end in /", cfg.Prefix)
-	}
-	_, err := keylock.New(keylock.Config[string]{Permits: cfg.Permits, PermitsFor: cfg.PermitsFor})
-	return err
-}
-
-func (cfg *Config) timing() rules.Timing { return rules.Timing{TTL: cfg.TTL, Margin: cfg.Margin} }
-
-func (cfg *Config) normalize(key string) string {
-	if cfg.Normalize != nil {
-		return cfg.Normalize(key)
-	}
-	return key
-}
-
-func (cfg *Config) permits(key string) int {
-	if cfg.PermitsFor != nil {
-		return cfg.PermitsFor(key)
-	}
-	return max(1, cfg.Permits)
 }

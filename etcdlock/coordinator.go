@@ -1,142 +1,91 @@
 package etcdlock
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"fmt"
+	"strings"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/keylock/keylock"
+	"github.com/keylock/keylock/cluster"
+	"github.com/keylock/keylock/etcdlock/internal/view"
 )
 
 // A Coordinator grants keys in the order in which etcd commits the requests of all
-// processes. Its options and errors are keylock's. Make one with [New], share it
-// between goroutines, and [Coordinator.Close] it.
-//
-// A key is any string. A request has at most 1,024 distinct keys, and at most
-// 64 KiB of keys and label together; past that it is keylock.ErrInvalid.
-type Coordinator struct{ o *owner }
+// processes. Make one with [New], share it between goroutines, and [Coordinator.Close] it.
+type Coordinator struct{ c *cluster.Coordinator }
 
 var _ keylock.Doer[string] = (*Coordinator)(nil)
 
 // New checks cfg and returns a coordinator. The first call that needs etcd connects.
 func New(client *clientv3.Client, cfg Config) (*Coordinator, error) {
-	if client == nil {
+	switch {
+	case client == nil:
 		return nil, invalid("client is nil")
-	} else if client.KV == nil || client.Watcher == nil || client.Lease == nil {
+	case client.KV == nil || client.Watcher == nil || client.Lease == nil:
 		return nil, invalid("client lacks its KV, Watcher or Lease")
+	case len(cfg.Prefix) > maxPrefixBytes:
+		return nil, invalid("Config.Prefix has %d bytes, want at most %d", len(cfg.Prefix), maxPrefixBytes)
+	case strings.Contains(cfg.Prefix, "#") || strings.HasSuffix(cfg.Prefix, "/"):
+		return nil, invalid("Config.Prefix is %q, but must neither contain # nor end in /", cfg.Prefix)
 	}
-	if err := cfg.complete(); err != nil {
+	c, err := cluster.New(&backend{client: client, prefix: view.Prefix(cmp.Or(cfg.Prefix, "/keylock"))}, cluster.Config{
+		TTL: cfg.TTL, Margin: cfg.Margin, Name: cfg.Name, Permits: cfg.Permits, PermitsFor: cfg.PermitsFor,
+		Normalize: cfg.Normalize, Explain: cfg.Explain, Observe: cfg.Observe, AwaitRelease: cfg.AwaitRelease,
+	})
+	if err != nil {
 		return nil, err
 	}
-	return &Coordinator{newOwner(client, cfg)}, nil
+	return &Coordinator{c}, nil
 }
 
-// Do waits for key and runs fn, as keylock's Do does. fn's context carries the
-// [Token], and ends with cause [ErrLost] if the hold is lost. Do then returns an
-// error that matches ErrLost, joined with fn's own.
-//
-// NoWait and Timeout are judged only once the request is seen in etcd, so a free key
-// is granted whatever the timeout. With no answer within the longer of the timeout
-// and TTL/5 they give [ErrUnavailable]. Without them, Do waits for etcd until ctx ends.
+// Cluster returns the same coordinator as a keylock.Locker, with Unlock and UnlockAs.
+func (c *Coordinator) Cluster() *cluster.Coordinator { return c.c }
+
+// Do is [cluster.Coordinator.Do].
 func (c *Coordinator) Do(ctx context.Context, key string, fn func(context.Context) error, opts ...keylock.Option) error {
-	return c.do(ctx, wish{keys: []string{key}, opts: opts}, fn)
+	return c.c.Do(ctx, key, fn, opts...)
 }
 
-// DoAll is [Coordinator.Do] for several keys, which join their lines at one
-// instant and share one token. As in keylock, two such calls cannot deadlock.
+// DoAll is [cluster.Coordinator.DoAll].
 func (c *Coordinator) DoAll(ctx context.Context, keys []string, fn func(context.Context) error, opts ...keylock.Option) error {
-	return c.do(ctx, wish{keys: keys, opts: opts, several: true}, fn)
+	return c.c.DoAll(ctx, keys, fn, opts...)
 }
 
-// Lock waits for key and returns a [Hold], which the caller must release. ctx
-// bounds the wait only: watch [Hold.Context] for the loss of the hold.
+// Lock is [cluster.Coordinator.Lock].
 func (c *Coordinator) Lock(ctx context.Context, key string, opts ...keylock.Option) (Hold, error) {
-	return c.take(ctx, wish{keys: []string{key}, opts: opts, detached: true})
+	return wrap(c.c.Lock(ctx, key, opts...))
 }
 
-// LockAll takes keys as [Coordinator.DoAll] does, and returns one [Hold] for them all.
+// LockAll is [cluster.Coordinator.LockAll].
 func (c *Coordinator) LockAll(ctx context.Context, keys []string, opts ...keylock.Option) (Hold, error) {
-	return c.take(ctx, wish{keys: keys, opts: opts, several: true, detached: true})
+	return wrap(c.c.LockAll(ctx, keys, opts...))
 }
 
-// TryLock is [Coordinator.Lock] with keylock.NoWait. keylock.ErrBusy means that a
-// record was ahead, possibly one that is being withdrawn.
+// TryLock is [cluster.Coordinator.TryLock].
 func (c *Coordinator) TryLock(ctx context.Context, key string, opts ...keylock.Option) (Hold, error) {
-	return c.Lock(ctx, key, append([]keylock.Option{keylock.NoWait()}, opts...)...)
+	return wrap(c.c.TryLock(ctx, key, opts...))
 }
 
-func (c *Coordinator) do(ctx context.Context, w wish, fn func(context.Context) error) error {
-	if fn == nil {
-		return invalid("fn is nil")
-	}
-	hold, err := c.take(ctx, w)
-	if err != nil {
-		return err
-	}
-	defer hold.Release()
-	err = fn(hold.Context())
-	if why := hold.c.whyLost(); why != nil {
-		hold.c.cancel(ErrLost)
-		return errors.Join(fmt.Errorf("%w: %w", ErrLost, why), err)
-	}
-	return err
+// IsInUse is [cluster.Coordinator.IsInUse]. It reads every record under the prefix; for
+// frequent looks use [Coordinator.Inspect].
+func (c *Coordinator) IsInUse(ctx context.Context, key string) (bool, error) {
+	return c.c.IsInUse(ctx, key)
 }
 
-func (c *Coordinator) take(ctx context.Context, w wish) (Hold, error) {
-	call, err := c.o.newCall(ctx, w)
-	if err != nil {
-		return Hold{}, err
-	}
-	kept := false // nor is it if Observe panics
-	defer func() {
-		if !kept {
-			Hold{call}.Release()
-		}
-	}()
-	err = call.wait(ctx)
-	call.observe(ctx, err)
-	if kept = err == nil; !kept {
-		return Hold{}, err
-	}
-	return Hold{call}, nil
-}
+// Count is [cluster.Coordinator.Count], at the cost of [Coordinator.IsInUse].
+func (c *Coordinator) Count(ctx context.Context) (int, error) { return c.c.Count(ctx) }
 
-// Close fails waiters and later requests with keylock.ErrClosed, waits for this
-// process's holders, and gives up the lease, which hands its keys over. So it must not
-// be called from inside a callback with a ctx that never ends. It waits for an etcd that
-// does not answer only until the lease would have run out.
-//
-// If ctx ends first, the remaining holds end with [ErrLost], the lease is left to
-// expire, and it returns ctx.Err(). With no hold left it first spends up to a second
-// on handing over, so the ctx that a signal has just ended will do.
-//
-// It leaves the client open, and no goroutine but one for each watch that etcd has yet
-// to answer, which goes when etcd does so or the client is closed. It may be called twice.
-func (c *Coordinator) Close(ctx context.Context) error {
-	if ctx == nil {
-		return invalid("ctx is nil")
-	}
-	o := c.o
-	var again, cutShort bool
-	o.ask(func() {
-		again, _ = o.rules.Closed()
-		o.rules.Close()
-	})
-	select {
-	case <-o.ctx.Done():
-	case <-ctx.Done():
-		o.post(o.rules.Hurry)
-		<-o.ctx.Done()
-	}
-	o.helpers.Wait()
-	if again {
-		return nil
-	}
-	o.awaitWatches()
-	if o.ask(func() { _, cutShort = o.rules.Closed() }); cutShort {
-		return ctx.Err()
-	}
-	return nil
-}
+// Stats is [cluster.Coordinator.Stats].
+func (c *Coordinator) Stats() keylock.Stats { return c.c.Stats() }
+
+// Inspect is [cluster.Coordinator.Inspect], as last seen. Before the first contact every key looks free.
+func (c *Coordinator) Inspect(key string) keylock.KeyInfo[string] { return c.c.Inspect(key) }
+
+// Snapshot is [cluster.Coordinator.Snapshot]. It never waits for etcd, and starts following
+// it if need be. Records carry no time, so Since is when this process first saw that state.
+func (c *Coordinator) Snapshot(maxKeys int) keylock.Snapshot[string] { return c.c.Snapshot(maxKeys) }
+
+// Close is [cluster.Coordinator.Close].
+func (c *Coordinator) Close(ctx context.Context) error { return c.c.Close(ctx) }

@@ -10,22 +10,20 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/keylock/keylock/etcdlock/internal/rules"
+	"github.com/keylock/keylock"
+	"github.com/keylock/keylock/cluster/store"
 )
 
-// Calls return these wrapped, with the last error from etcd or the connection.
+// These are keylock's errors of the same names.
 var (
-	// ErrLost means that a hold had begun, and may no longer protect anything.
-	ErrLost = rules.ErrLost
-	// ErrUnavailable means that etcd did not answer, or that a waiter's lease or
-	// record was lost. The key was not granted, and the callback did not run.
-	ErrUnavailable = rules.ErrUnavailable
+	ErrLost        = keylock.ErrLost
+	ErrUnavailable = keylock.ErrUnavailable
 )
 
-var errClientClosed = errors.New("the etcd client is closed")
+var errClientClosed = fmt.Errorf("%w: the etcd client is closed", ErrUnavailable)
 
 // failure says what to do about err, the outcome of trying to do what. It is nil if err is.
-func (l *link) failure(err error, what string) *rules.Failure {
+func (b *backend) failure(err error, what string) *store.Failure {
 	if err == nil {
 		return nil
 	}
@@ -33,25 +31,25 @@ func (l *link) failure(err error, what string) *rules.Failure {
 	is := func(known ...error) bool {
 		return slices.ContainsFunc(known, func(k error) bool { return errors.Is(err, k) })
 	}
-	var kind rules.Kind
-	switch code, client := status.Code(err), l.client.Ctx(); {
+	var kind store.Kind
+	switch code, client := status.Code(err), b.client.Ctx(); {
 	case client != nil && client.Err() != nil: // a client built by hand has no context
-		return &rules.Failure{Kind: rules.Final, Err: rules.Unavailable(errClientClosed)}
+		return &store.Failure{Kind: store.Final, Err: errClientClosed}
 	case is(context.DeadlineExceeded, context.Canceled), code == codes.DeadlineExceeded:
 		// Not wrapped, or it would pass for the end of the caller's own ctx.
-		return &rules.Failure{Kind: rules.Silence, Err: fmt.Errorf("etcd was asked to %s and did not answer (%s)", what, rpctypes.ErrorDesc(err))}
+		return &store.Failure{Kind: store.Silence, Err: fmt.Errorf("etcd was asked to %s and did not answer (%s)", what, rpctypes.ErrorDesc(err))}
 	case is(rpctypes.ErrLeaseNotFound):
-		kind = rules.LeaseGone
+		kind = store.LeaseGone
 	case is(rpctypes.ErrTooManyOps):
-		kind = rules.TooManyOps
+		kind = store.TooMany
 	case is(rpctypes.ErrRequestTooLarge), code == codes.ResourceExhausted: // past a size limit of gRPC's
-		kind = rules.TooLarge
+		kind = store.TooLarge
 	case is(rpctypes.ErrNoSpace, rpctypes.ErrCorrupt, rpctypes.ErrPermissionDenied, rpctypes.ErrUserEmpty, rpctypes.ErrAuthFailed, errStaleLogin),
-		is(rpctypes.ErrInvalidAuthToken, rpctypes.ErrAuthOldRevision) && l.client.Token != "", // which is never refreshed
+		is(rpctypes.ErrInvalidAuthToken, rpctypes.ErrAuthOldRevision) && b.client.Token != "", // which is never refreshed
 		code == codes.Unimplemented:
-		kind = rules.Final
+		kind = store.Final
 	default:
-		return &rules.Failure{Err: fmt.Errorf("failed to %s: %w", what, err)}
+		return &store.Failure{Err: fmt.Errorf("failed to %s: %w", what, err)}
 	}
-	return &rules.Failure{Kind: kind, Err: fmt.Errorf("etcdlock: etcd refused to %s under %q: %w", what, l.cfg.Prefix, err)}
+	return &store.Failure{Kind: kind, Err: fmt.Errorf("etcdlock: etcd refused to %s under %q: %w", what, b.prefix, err)}
 }

@@ -20,18 +20,18 @@ var errStaleLogin = errors.New("invalid auth token, and this etcd lets no client
 // suspectLoginAfter is long enough to spare a healthy etcd the questions.
 const suspectLoginAfter = 250 * time.Millisecond
 
-func (l *link) logsIn() bool { return l.client.Password != "" && l.client.ActiveConnection() != nil }
+func (b *backend) logsIn() bool { return b.client.Password != "" && b.client.ActiveConnection() != nil }
 
 // watchLogin returns a context for one call, which ends if the call hangs on a stale
 // token. Pass the call's outcome through blame.
-func (l *link) watchLogin(ctx context.Context) (_ context.Context, blame func(error) error) {
-	if !l.logsIn() {
+func (b *backend) watchLogin(ctx context.Context) (_ context.Context, blame func(error) error) {
+	if !b.logsIn() {
 		return ctx, func(err error) error { return err }
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	stale := make(chan bool, 1)
 	probe := time.AfterFunc(suspectLoginAfter, func() {
-		found := l.loginIsStale(ctx)
+		found := b.loginIsStale(ctx)
 		if stale <- found; found {
 			cancel()
 		}
@@ -45,10 +45,10 @@ func (l *link) watchLogin(ctx context.Context) (_ context.Context, blame func(er
 }
 
 // loginIsStale tries a read first, since a login costs etcd much more.
-func (l *link) loginIsStale(ctx context.Context) bool {
-	conn := l.client.ActiveConnection()
-	return refusesToken(ctx, pb.NewKVClient(conn).Range, &pb.RangeRequest{Key: []byte(l.prefix.Counters()), Serializable: true}) &&
-		refusesToken(ctx, pb.NewAuthClient(conn).Authenticate, &pb.AuthenticateRequest{Name: l.client.Username, Password: l.client.Password})
+func (b *backend) loginIsStale(ctx context.Context) bool {
+	conn := b.client.ActiveConnection()
+	return refusesToken(ctx, pb.NewKVClient(conn).Range, &pb.RangeRequest{Key: []byte(b.prefix.Counters()), Serializable: true}) &&
+		refusesToken(ctx, pb.NewAuthClient(conn).Authenticate, &pb.AuthenticateRequest{Name: b.client.Username, Password: b.client.Password})
 }
 
 // refusesToken looks at etcd's first answer to a call, and stops the client from acting on it.

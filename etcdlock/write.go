@@ -1,7 +1,6 @@
 package etcdlock
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strconv"
@@ -9,86 +8,84 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/keylock/keylock/etcdlock/internal/rules"
+	"github.com/keylock/keylock/cluster/store"
 	"github.com/keylock/keylock/etcdlock/internal/view"
 )
 
 // timePerByte is that of the slowest uplink on which a batch does not count as late: 50 KB/s.
 const timePerByte = 20 * time.Microsecond
 
-// Write gives every batch to one helper, so that its stack grows to gRPC's depth only once.
-func (o *owner) Write(b *rules.Batch) {
-	if o.outbox == nil {
-		outbox := make(chan *rules.Batch, 1)
-		o.outbox = outbox
-		o.helpers.Go(func() {
-			readCounters := clientv3.OpGet(o.prefix.Counters(), clientv3.WithPrefix(), clientv3.WithKeysOnly())
-			for {
-				select {
-				case b := <-outbox:
-					o.commit(b, readCounters)
-				case <-o.ctx.Done():
-					return
-				}
-			}
-		})
+// Write has no news of its own: the follower tells it, once the watch has caught up.
+func (b *backend) Write(ctx context.Context, batch store.Batch) ([]store.News, *store.Failure) {
+	for {
+		t := b.writer.Next(batch)
+		b.post(func(f *follower) { f.view.Writing(t) })
+		applied, failed := b.commit(ctx, t, batch.Patience)
+		if failed != nil {
+			b.post(func(f *follower) { f.view.WriteFailed() })
+		}
+		if applied || failed != nil {
+			return nil, failed
+		}
 	}
-	o.outbox <- b
 }
 
-// commit is a helper.
-func (o *owner) commit(b *rules.Batch, readCounters clientv3.Op) {
+func (b *backend) commit(ctx context.Context, t view.Txn, patience time.Duration) (applied bool, failed *store.Failure) {
 	var guard []clientv3.Cmp
-	ops, size := o.deleteOps(b.Deletes, len(b.Puts)+2), 0
-	if b.Lease != nil {
-		onLease := clientv3.WithLease(clientv3.LeaseID(b.Lease.ID))
-		for i, r := range b.Puts {
-			path, value := o.prefix.Record(rules.ID{Lease: b.Lease.ID, Seq: r.Seq}), view.Encode(b.Puts, i, o.cfg.Name)
+	ops, size := b.deleteOps(t.Deletes, len(t.Puts)+2), 0
+	if len(t.Puts) > 0 {
+		onLease := clientv3.WithLease(clientv3.LeaseID(t.Lease))
+		for i, r := range t.Puts {
+			path, value := b.prefix.Record(store.ID{Lease: t.Lease, Seq: r.Seq}), view.Encode(t.Puts, i, b.Name)
 			ops, size = append(ops, clientv3.OpPut(path, string(value), onLease)), size+len(value)
 		}
-		counter := o.prefix.Counter(b.Lease.ID)
-		guard = append(guard, clientv3.Compare(clientv3.Version(counter), "=", b.After))
-		ops = append(ops, clientv3.OpPut(counter, strconv.FormatUint(b.Puts[len(b.Puts)-1].Seq, 10), onLease), readCounters)
+		counter := b.prefix.Counter(t.Lease)
+		guard = append(guard, clientv3.Compare(clientv3.Version(counter), "=", t.After))
+		ops = append(ops, clientv3.OpPut(counter, strconv.FormatUint(t.Puts[len(t.Puts)-1].Seq, 10), onLease),
+			clientv3.OpGet(b.prefix.Counters(), clientv3.WithPrefix(), clientv3.WithKeysOnly()))
+	} else if len(ops) == 0 {
+		return true, nil
 	}
-	answer, err := attempt(o.ctx, &o.link, b.Patience, time.Duration(size)*timePerByte, func(ctx context.Context) (*clientv3.TxnResponse, error) {
-		return o.client.Txn(ctx).If(guard...).Then(ops...).Commit()
+	answer, err := attempt(ctx, b, patience, time.Duration(size)*timePerByte, func(ctx context.Context) (*clientv3.TxnResponse, error) {
+		return b.client.Txn(ctx).If(guard...).Then(ops...).Commit()
 	})
-	switch f := o.failure(err, "write records"); {
-	case f != nil:
-		o.post(func() { o.rules.WriteFailed(f) })
-	case !answer.Succeeded:
-		o.readWinner(b)
-	default:
-		var census view.Census
-		if b.Lease != nil {
-			census = o.census(answer.Header.Revision, answer.Responses[len(answer.Responses)-1].GetResponseRange().Kvs, view.Uncounted)
-		}
-		o.post(func() { o.view.Written(true, rules.Counter{}, census) })
+	if err != nil || len(t.Puts) == 0 {
+		return err == nil, b.failure(err, "write records")
 	}
+
+	var found view.Counter
+	var census view.Census
+	if answer.Succeeded {
+		census = b.census(answer.Header.Revision, answer.Responses[len(answer.Responses)-1].GetResponseRange().Kvs, view.Uncounted)
+	} else if found, census, failed = b.readWinner(ctx, t.Lease, patience); failed != nil {
+		return false, failed
+	}
+	last, failed := b.writer.Answered(t, answer.Succeeded, found)
+	if failed == nil {
+		b.post(func(f *follower) { f.view.Written(last, census) })
+	}
+	return answer.Succeeded, failed
 }
 
-// readWinner finds out what moved the counter, if b did not. That is too rare to send an Else with every batch.
-func (o *owner) readWinner(b *rules.Batch) {
-	got, f := o.get(o.ctx, b.Patience, o.prefix.Counters(), clientv3.WithPrefix())
-	if f != nil {
-		o.post(func() { o.rules.WriteFailed(f) })
-		return
+// readWinner finds out what moved the counter, if a transaction did not. That is too rare to send an Else with each.
+func (b *backend) readWinner(ctx context.Context, lease int64, patience time.Duration) (found view.Counter, _ view.Census, _ *store.Failure) {
+	got, failed := b.get(ctx, patience, b.prefix.Counters(), clientv3.WithPrefix())
+	if failed != nil {
+		return found, view.Census{}, failed
 	}
-	var found rules.Counter
 	for _, kv := range got.Kvs {
-		if string(kv.Key) == o.prefix.Counter(b.Lease.ID) {
+		if string(kv.Key) == b.prefix.Counter(lease) {
 			found.Batches = kv.Version
 			found.LastSeq, _ = strconv.ParseUint(string(kv.Value), 10, 64) // if it is not ours, it stored nothing
 		}
 	}
-	census := o.census(got.Header.Revision, got.Kvs, view.Uncounted)
-	o.post(func() { o.view.Written(false, found, census) })
+	return found, b.census(got.Header.Revision, got.Kvs, view.Uncounted), nil
 }
 
 // deleteOps deletes each run of consecutive records with one operation, which costs etcd less.
-func (l *link) deleteOps(ids []rules.ID, spare int) []clientv3.Op {
+func (b *backend) deleteOps(ids []store.ID, spare int) []clientv3.Op {
 	ids = slices.Clone(ids)
-	slices.SortFunc(ids, func(a, b rules.ID) int { return cmp.Or(cmp.Compare(a.Lease, b.Lease), cmp.Compare(a.Seq, b.Seq)) })
+	slices.SortFunc(ids, view.CompareIDs)
 	ops := make([]clientv3.Op, 0, 1+spare) // an Op is large
 	for len(ids) > 0 {
 		n := 1
@@ -96,9 +93,9 @@ func (l *link) deleteOps(ids []rules.ID, spare int) []clientv3.Op {
 			n++
 		}
 		if n == 1 {
-			ops = append(ops, clientv3.OpDelete(l.prefix.Record(ids[0])))
+			ops = append(ops, clientv3.OpDelete(b.prefix.Record(ids[0])))
 		} else {
-			ops = append(ops, clientv3.OpDelete(l.prefix.Record(ids[0]), clientv3.WithRange(l.prefix.Record(ids[n-1])+"\x00")))
+			ops = append(ops, clientv3.OpDelete(b.prefix.Record(ids[0]), clientv3.WithRange(b.prefix.Record(ids[n-1])+"\x00")))
 		}
 		ids = ids[n:]
 	}

@@ -41,6 +41,8 @@ type Coordinator[K comparable] struct {
 	explain   bool
 }
 
+var _ keylock.Locker[string] = (*Coordinator[string])(nil)
+
 // New returns a coordinator, or keylock.ErrInvalid if cfg is wrong.
 func New[K comparable](cfg Config[K]) (*Coordinator[K], error) {
 	if cfg.Stripes < 0 {
@@ -171,7 +173,7 @@ func (c *Coordinator[K]) stripesOf(keys []K) ([]uint64, error) {
 	for i, key := range keys {
 		var err error
 		if stripes[i], err = c.stripeOf(key); err != nil {
-			return nil, fmt.Errorf("%w (keys[%d])", err, i)
+			return nil, keycheck.AtIndex(i, err)
 		}
 	}
 	return stripes, nil

@@ -15,7 +15,7 @@ type here struct{}
 var (
 	module = strings.TrimSuffix(reflect.TypeFor[here]().PkgPath(), "/internal/callsite")
 	// ours is how the functions that a request passes through begin.
-	ours = []string{module + ".", module + "/striped.", "runtime."}
+	ours = []string{module + ".", module + "/striped.", module + "/cluster.", module + "/etcdlock.", module + "/keylocktest.", "runtime."}
 )
 
 // Find returns the directory, file and line, as in "bank/http.go:41", or "" for a

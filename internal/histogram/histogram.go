@@ -88,3 +88,21 @@ func (c *Counts) Buckets() iter.Seq2[time.Duration, uint64] {
 		}
 	}
 }
+
+type bucket = struct {
+	UpperBound time.Duration
+	Count      uint64
+}
+
+// Report returns c as a keylock.Histogram, which this package cannot import.
+func Report[H ~struct {
+	Count      uint64
+	SumSeconds float64
+	Buckets    []B
+}, B ~bucket](c *Counts) H {
+	buckets := make([]B, 0, NumBuckets)
+	for bound, count := range c.Buckets() {
+		buckets = append(buckets, B{bound, count})
+	}
+	return H{c.Total(), c.Seconds(), buckets}
+}

@@ -46,7 +46,7 @@ func (l *line[K, S]) removeHolder(p *Place[K, S]) {
 func (l *line[K, S]) usage() usage {
 	u := usage{free: l.permits - l.taken, holds: l.holders.Len()}
 	if p := l.holders.First(); p != nil {
-		u.exclusive, u.shared = p.Exclusive, p.Shared
+		u.like = &p.Terms
 	}
 	return u
 }
@@ -54,35 +54,31 @@ func (l *line[K, S]) usage() usage {
 // usage sums up a key's holders. It is a plain value, so that the deadlock
 // detector can play a line forward on a copy.
 type usage struct {
-	free              int // permits; negative after the limit was lowered
-	holds             int
-	exclusive, shared bool // the mode of the holders, if there are any
+	free  int // permits; negative after the limit was lowered
+	holds int
+	like  *Terms // for the mode of the holders, if there are any
 }
 
-// fits reports whether r may run beside the present holders.
-func (u usage) fits(r *Terms) bool {
+// fits reports whether r may run now. Alone it may, even if a lowered limit has made it too heavy.
+func (u usage) fits(r *Terms) bool { return u.holds == 0 || Fits(r, u.like, u.free) }
+
+// Fits reports whether asked may run beside holders like held, who leave so many permits free.
+func Fits(asked, held *Terms, free int) bool {
 	switch {
-	case u.holds == 0:
-		return true // even if a lowered limit has made r too heavy
-	case u.exclusive || r.Exclusive:
+	case held.Exclusive || asked.Exclusive:
 		return false
-	case u.shared || r.Shared:
-		return u.shared && r.Shared
+	case held.Shared || asked.Shared:
+		return held.Shared && asked.Shared
 	default:
-		return r.Weight <= u.free
+		return asked.Weight <= free
 	}
 }
 
-func (u usage) with(r *Terms) usage {
-	return usage{u.free - r.Weight, u.holds + 1, r.Exclusive, r.Shared}
-}
-
-func (u usage) without(r *Terms) usage {
-	return usage{u.free + r.Weight, u.holds - 1, u.exclusive, u.shared}
-}
+func (u usage) with(r *Terms) usage    { return usage{u.free - r.Weight, u.holds + 1, r} }
+func (u usage) without(r *Terms) usage { return usage{u.free + r.Weight, u.holds - 1, u.like} }
 
 func (u usage) available() int {
-	if u.exclusive || u.shared {
+	if u.holds > 0 && u.like.Weight == 0 {
 		return 0
 	}
 	return max(0, u.free)

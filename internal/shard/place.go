@@ -69,12 +69,22 @@ const (
 func (p *Place[K, S]) SetRole(r Role) { p.role.Store(uint32(r)) }
 
 // Role may be called on any goroutine.
-func (p *Place[K, S]) Role() Role { return Role(p.role.Load()) }
+func (p *Place[K, S]) Role() Role { return Role(p.role.Load() &^ watched) }
+
+const watched = 1 << 31
+
+// Watch marks a holder, until Forget. The shard never reads the mark.
+func (p *Place[K, S]) Watch() { p.role.Or(watched) }
+
+// IsWatched may be called on any goroutine.
+func (p *Place[K, S]) IsWatched() bool { return p.role.Load()&watched != 0 }
 
 // Forget drops what a place that is in no line would keep alive.
 func (p *Place[K, S]) Forget() {
 	var noKey K
-	p.Key, p.Label, p.Notes, p.role = noKey, "", nil, atomic.Uint32{}
+	if p.Key, p.Label, p.Notes = noKey, "", nil; p.role.Load() != 0 { // a store costs much more
+		p.SetRole(Call)
+	}
 }
 
 func (p *Place[K, S]) isInLine() bool     { return p.id != 0 }

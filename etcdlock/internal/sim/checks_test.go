@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/keylock/keylock"
-	"github.com/keylock/keylock/etcdlock/internal/rules"
+	"github.com/keylock/keylock/cluster/store"
 )
 
 // A ledger is what really happened, for the checks.
@@ -43,7 +43,7 @@ func fit(key string, calls ...*call) bool {
 	var n, shared, weighted, total int
 	permits := 1 << 30
 	for _, c := range calls {
-		i := slices.IndexFunc(c.Claims, func(claim rules.Claim) bool { return claim.Key == key })
+		i := slices.IndexFunc(c.Claims, func(claim store.Claim) bool { return claim.Key == key })
 		if i < 0 {
 			continue
 		}
@@ -106,7 +106,7 @@ func (w *world) began(c *call) {
 // finished is where Do would look for a loss.
 func (w *world) finished(c *call) {
 	w.holding = slices.DeleteFunc(w.holding, func(other *call) bool { return other == c })
-	_, stored := w.store.records[c.path]
+	_, stored := w.etcd.records[c.path]
 	switch lost := c.warned || c.Lease.Lost(w.now) != nil; {
 	case lost && w.faults&(drops|delays|pauses|cuts|revokes|jams) == 0 && !w.robbed[c.path] && !c.p.hurried:
 		w.fail("%s was lost, though nothing kept its lease from being renewed", c.Label)
@@ -123,7 +123,7 @@ func (w *world) checkViewIsFresh(p *process) {
 		return
 	}
 	for key := range keys {
-		for _, holder := range p.view.Inspect(fmt.Sprint("k", key)).Holders {
+		for _, holder := range p.view.Inspect(store.Query{Key: fmt.Sprint("k", key), Limit: 100}).Holders {
 			if at, deleted := w.deletedAt[holder.Record]; deleted && w.now.Sub(at) > 2*beat {
 				w.fail("%s still sees record %s, %v after it went", p.name, short(holder.Record), w.now.Sub(at))
 			}
@@ -135,7 +135,7 @@ func (w *world) checkAllEnded() {
 	if w.open > 0 {
 		w.fail("%d calls never end", w.open)
 	}
-	for _, path := range slices.Sorted(maps.Keys(w.store.records)) {
+	for _, path := range slices.Sorted(maps.Keys(w.etcd.records)) {
 		w.fail("record %s is left", short(path))
 	}
 	for _, p := range w.processes {
@@ -153,7 +153,7 @@ func (w *world) checkAllClosed() {
 			w.fail("%s never closes", p.name)
 		}
 	}
-	if len(w.store.counters) > 0 {
-		w.fail("%d leases are left", len(w.store.counters))
+	if len(w.etcd.counters) > 0 {
+		w.fail("%d leases are left", len(w.etcd.counters))
 	}
 }

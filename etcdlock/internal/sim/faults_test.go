@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/keylock/keylock/etcdlock/internal/rules"
+	"github.com/keylock/keylock/cluster/store"
 )
 
 type fault uint
@@ -52,11 +52,11 @@ func (w *world) injectFaults() {
 	case w.strikes(jams, 6):
 		p.jam()
 	case w.strikes(compactions, 4):
-		w.store.compact()
-	case w.strikes(revokes, 12) && len(w.store.leases) > 0:
-		w.store.endLease(pick(w, slices.Sorted(maps.Keys(w.store.leases))), byHand)
-	case w.strikes(evictions, 6) && len(w.store.records) > 0:
-		w.store.evict(pick(w, slices.Sorted(maps.Keys(w.store.records))))
+		w.etcd.compact()
+	case w.strikes(revokes, 12) && len(w.etcd.leases) > 0:
+		w.etcd.endLease(pick(w, slices.Sorted(maps.Keys(w.etcd.leases))), byHand)
+	case w.strikes(evictions, 6) && len(w.etcd.records) > 0:
+		w.etcd.evict(pick(w, slices.Sorted(maps.Keys(w.etcd.records))))
 	case w.strikes(restarts, 20) && !p.closing:
 		p.close(w.oneIn(2))
 		w.start()
@@ -78,15 +78,15 @@ func (p *process) carry(arrive func()) {
 }
 
 var (
-	silence   = &rules.Failure{Kind: rules.Silence, Err: errors.New("no answer")}
-	leaseGone = &rules.Failure{Kind: rules.LeaseGone, Err: errors.New("no such lease")}
-	tooMany   = &rules.Failure{Kind: rules.TooManyOps, Err: errors.New("too many operations")}
-	noSpace   = &rules.Failure{Kind: rules.Final, Err: errors.New("no space")}
-	compacted = &rules.Failure{Err: errors.New("compacted")}
+	silence   = &store.Failure{Kind: store.Silence, Err: errors.New("no answer")}
+	leaseGone = &store.Failure{Kind: store.LeaseGone, Err: errors.New("no such lease")}
+	tooMany   = &store.Failure{Kind: store.TooMany, Err: errors.New("too many operations")}
+	noSpace   = &store.Failure{Kind: store.Final, Err: errors.New("no space")}
+	compacted = &store.Failure{Err: errors.New("compacted")}
 )
 
 // ask has the store serve a call any number of times, and gives p one answer.
-func ask[T any](p *process, patience time.Duration, serve func() (T, *rules.Failure), answer func(T, *rules.Failure)) {
+func ask[T any](p *process, patience time.Duration, serve func() (T, *store.Failure), answer func(T, *store.Failure)) {
 	w, once := p.world, answerOnce(p, patience, answer)
 	send := func() {
 		p.carry(func() {
@@ -100,9 +100,9 @@ func ask[T any](p *process, patience time.Duration, serve func() (T, *rules.Fail
 }
 
 // answerOnce passes on the first reply to a call, or silence if none comes in time.
-func answerOnce[T any](p *process, patience time.Duration, answer func(T, *rules.Failure)) (reply func(T, *rules.Failure)) {
+func answerOnce[T any](p *process, patience time.Duration, answer func(T, *store.Failure)) (reply func(T, *store.Failure)) {
 	answered := false
-	reply = func(value T, f *rules.Failure) {
+	reply = func(value T, f *store.Failure) {
 		if !answered {
 			answered = true
 			p.whenRunning(func() { answer(value, f) })

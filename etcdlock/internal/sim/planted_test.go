@@ -27,9 +27,9 @@ var bugs = []struct{ name, file, old, new string }{
 	{"a skipped delete is never found", "view/follow.go", "counted && (", "(counted || true) && ("},
 	{"a silent watch is never replaced", "view/follow.go", "v.Broke(v.session, stalled)", ""},
 	{"a missed record goes to the back", "view/view.go", "missed && known.listed", "missed && false"},
-	{"a record that came and went is awaited", "view/follow.go", "v.rules.Vanished(request)", ""},
-	{"an evicted holder is not told", "view/view.go", "v.rules.Vanished(v.rules.Find(r.ID))", ""},
-	{"a stray record is left", "view/view.go", "v.rules.Stray(r.ID)", ""},
+	{"a record that came and went is awaited", "view/follow.go", "v.tell(id, store.Gone, nil)", ""},
+	{"an evicted holder is not told", "view/view.go", "v.tell(r.ID, store.Gone, nil)", ""},
+	{"a stray record is left", "view/view.go", "v.tell(r.ID, store.Stray, nil)", ""},
 	{"a token ignores its index", "view/record.go", " + int64(r.index)", ""},
 	{"the smallest limit does not bind", "view/lines.go", "min(p.permits(), l.permits())", "p.permits()"},
 	{"the margin is on the wrong side", "rules/keeper.go", "ttl - k.timing.Margin", "ttl + k.timing.Margin"},
@@ -37,8 +37,8 @@ var bugs = []struct{ name, file, old, new string }{
 	{"a renewal's reply is believed", "view/lease.go", "r.Took + min(time.Duration(r.Left)*time.Second, ", "min(forever, "},
 	{"a lost lease is revoked under its holders", "rules/lease.go", "l != m.lease && l.holders == 0 && ", "l != m.lease && "},
 	{"Close does not wait for holders", "rules/lease.go", " && m.lease.holders == 0", ""},
-	{"a batch that lost is taken as stored", "rules/batch.go", "e.Value.(*Request).Seq <= found.LastSeq", "e.Value.(*Request).Seq < found.LastSeq"},
-	{"deletes are dropped with a batch that lost", "rules/batch.go", "if applied {\n\t\tm.deletes", "if true {\n\t\tm.deletes"},
+	{"a batch that lost is put again", "view/writer.go", "Seq <= w.counter.LastSeq", "Seq < w.counter.LastSeq"},
+	{"leaves are dropped with a batch that failed", "rules/batch.go", "m.leavesAlone = true", "m.dropLeaves(b.leaves); b.leaves = 0"},
 	{"a batch never shrinks", "rules/batch.go", "m.maxOps = max(2, ops*2/3)", ""},
 }
 
@@ -46,7 +46,7 @@ var bugs = []struct{ name, file, old, new string }{
 func TestPlantedBugs(t *testing.T) {
 	for _, bug := range bugs {
 		t.Run(bug.name, func(t *testing.T) {
-			file := keylock.Must(filepath.Abs(filepath.Join("..", bug.file)))
+			file := keylock.Must(filepath.Abs(strings.NewReplacer("view/", "../view/", "rules/", "../../../internal/rules/").Replace(bug.file)))
 			source := string(keylock.Must(os.ReadFile(file)))
 			require.Equal(t, 1, strings.Count(source, bug.old))
 			if !*plant {

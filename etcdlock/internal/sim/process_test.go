@@ -10,32 +10,36 @@ import (
 	"time"
 
 	"github.com/keylock/keylock"
-	"github.com/keylock/keylock/etcdlock/internal/rules"
+	"github.com/keylock/keylock/cluster/store"
 	"github.com/keylock/keylock/etcdlock/internal/view"
+	"github.com/keylock/keylock/internal/rules"
 )
 
-// A process stands where package etcdlock does: it feeds a Machine and its View, and
-// carries out their effects.
+// A process stands where packages cluster and etcdlock do: it feeds a Machine, a View and
+// a Writer, and carries out their effects.
 type process struct {
 	*world
 	name             string
 	rules            *rules.Machine
 	view             *view.View
+	writer           view.Writer
+	owner, follower  loop
 	released         bool // it writes records as the first release does
 	closing, hurried bool
 
-	proxy   proxy
-	mailbox []func()
-	armedAt time.Time
-	warned  map[*rules.Lease]time.Time // when, by its keeper
+	proxy  proxy
+	warned map[*rules.Lease]time.Time // when, by its keeper
 
 	stalledUntil, pausedUntil, cutUntil time.Time
 }
 
 func (w *world) start() {
 	p := &process{world: w, name: fmt.Sprintf("%c", 'A'+len(w.processes)), released: w.oneIn(4), warned: map[*rules.Lease]time.Time{}}
-	p.rules = rules.New(timing, 50, rand.New(rand.NewPCG(w.rng.Uint64(), 0)), p)
-	p.view, p.proxy.waiting = view.New(p.rules, p), map[int64][]func(*rules.Failure){}
+	rng := rand.New(rand.NewPCG(w.rng.Uint64(), 0))
+	p.rules = rules.New(timing, rng, p)
+	p.owner = loop{p: p, advance: p.rules.Advance, proceed: p.rules.Proceed}
+	p.follower = loop{p: p, advance: func(now time.Time) { p.view.Advance(now) }, proceed: p.passNews}
+	p.view, p.proxy.waiting = view.New(prefix, beat, rng, p), map[int64][]func(*store.Failure){}
 	w.processes = append(w.processes, p)
 	p.makeCalls()
 }
@@ -56,66 +60,99 @@ func (p *process) whenRunning(do func()) {
 	}
 }
 
-func (p *process) post(message func()) {
-	if p.mailbox = append(p.mailbox, message); len(p.mailbox) == 1 {
-		p.after(p.upTo(time.Millisecond), p.serve)
+// A loop is a goroutine with a mailbox and a timer.
+type loop struct {
+	p       *process
+	advance func(time.Time)
+	proceed func() (wake time.Time)
+	mailbox []func()
+	armedAt time.Time
+}
+
+func (l *loop) post(message func()) {
+	if l.mailbox = append(l.mailbox, message); len(l.mailbox) == 1 {
+		l.p.after(l.p.upTo(time.Millisecond), l.serve)
 	}
 }
 
-func (p *process) serve() {
+func (l *loop) serve() {
+	p := l.p
 	if until := later(p.stalledUntil, p.pausedUntil); p.now.Before(until) {
-		p.at(until, p.serve)
+		p.at(until, l.serve)
 		return
 	}
-	messages := p.mailbox
-	p.mailbox = nil
+	messages := l.mailbox
+	l.mailbox = nil
 	for _, message := range messages {
-		p.rules.Advance(p.now)
+		l.advance(p.now)
 		message()
 	}
-	if wake := p.view.Proceed(); !wake.IsZero() && (p.armedAt.IsZero() || wake.Before(p.armedAt)) {
-		p.armedAt = wake
+	if wake := l.proceed(); !wake.IsZero() && (l.armedAt.IsZero() || wake.Before(l.armedAt)) {
+		l.armedAt = wake
 		p.at(wake, func() {
-			if p.armedAt.Equal(wake) {
-				p.post(func() { p.armedAt = time.Time{} })
+			if l.armedAt.Equal(wake) {
+				l.post(func() { l.armedAt = time.Time{} })
 			}
 		})
 	}
 }
 
-func (p *process) GrantLease(patience time.Duration) {
+func (p *process) post(message func()) { p.owner.post(message) }
+
+func (p *process) passNews() (wake time.Time) {
+	if done, _ := p.rules.Closed(); done {
+		return time.Time{}
+	}
+	news, wake := p.view.Proceed()
+	if len(news) > 0 {
+		p.post(func() { p.rules.Hear(news) })
+	}
+	return wake
+}
+
+func (p *process) Granted(*rules.Request) {}
+func (p *process) Trouble() error         { return nil }
+
+func (p *process) Open(patience time.Duration) {
 	sent := p.now
-	ask(p, patience, func() (int64, *rules.Failure) { return p.store.grant(), nil }, func(id int64, f *rules.Failure) {
-		if f != nil {
-			p.post(func() { p.rules.LeaseFailed(f) })
-		} else {
-			p.logf("%s gets lease %x", p.name, id)
-			p.post(func() { p.rules.LeaseGranted(id, sent, ttl) })
-		}
+	p.follower.post(func() { p.view.Follow() })
+	ask(p, patience, func() (int64, *store.Failure) { return p.etcd.grant(), nil }, func(id int64, f *store.Failure) {
+		p.logf("%s gets lease %x", p.name, id)
+		p.post(func() { p.rules.Opened(id, sent, ttl, f) })
 	})
 }
 
 func (p *process) Revoke(l *rules.Lease, patience time.Duration) {
-	ask(p, patience, func() (bool, *rules.Failure) {
-		p.store.endLease(l.ID, "is given up")
+	ask(p, patience, func() (bool, *store.Failure) {
+		p.etcd.endLease(l.ID, "is given up")
 		return true, nil
-	}, func(_ bool, f *rules.Failure) { p.post(func() { p.rules.Revoked(l, f) }) })
+	}, func(_ bool, f *store.Failure) { p.post(func() { p.rules.Revoked(l, f) }) })
 }
 
-func (p *process) Write(b *rules.Batch) {
-	values := make([][]byte, len(b.Puts))
-	for i := range b.Puts {
-		if values[i] = view.Encode(b.Puts, i, p.name); p.released {
-			values[i] = view.Encode(b.Puts[:i+1], i, p.name)
+func (p *process) Write(b store.Batch) {
+	t := p.writer.Next(b)
+	p.follower.post(func() { p.view.Writing(t) })
+	values := make([][]byte, len(t.Puts))
+	for i := range t.Puts {
+		if values[i] = view.Encode(t.Puts, i, p.name); p.released {
+			values[i] = view.Encode(t.Puts[:i+1], i, p.name)
 		}
 	}
-	ask(p, b.Patience, func() (receipt, *rules.Failure) { return p.store.write(b, values, p.released) }, func(r receipt, f *rules.Failure) {
+	ask(p, b.Patience, func() (receipt, *store.Failure) { return p.etcd.write(t, values, p.released) }, func(r receipt, f *store.Failure) {
+		if f == nil && len(t.Puts) > 0 {
+			var last store.ID
+			if last, f = p.writer.Answered(t, r.applied, r.found); f == nil {
+				p.follower.post(func() { p.view.Written(last, r.census) })
+			}
+		}
 		if f != nil {
 			p.logf("%s's batch fails: %v", p.name, f.Err)
-			p.post(func() { p.rules.WriteFailed(f) })
-		} else {
-			p.post(func() { p.view.Written(r.applied, r.found, r.census) })
+			p.follower.post(p.view.WriteFailed)
+		} else if !r.applied {
+			p.Write(b)
+			return
 		}
+		p.post(func() { p.rules.Written(nil, f) })
 	})
 }
 
@@ -134,12 +171,8 @@ func (p *process) Keep(k *rules.Keeper) (stop func()) {
 			p.post(func() {})
 			return
 		} else if duty == rules.Renew {
-			p.renew(k.Lease.ID, func(lasts time.Duration, f *rules.Failure) {
-				if f != nil {
-					k.Failed(sent, p.now, f)
-				} else {
-					k.Renewed(sent, lasts)
-				}
+			p.renew(k.Lease.ID, func(lasts time.Duration, f *store.Failure) {
+				k.Answered(sent, p.now, lasts, f)
 				step()
 			})
 		}
@@ -155,15 +188,15 @@ func (p *process) Keep(k *rules.Keeper) (stop func()) {
 	return stop
 }
 
-func (p *process) renew(lease int64, answer func(lasts time.Duration, f *rules.Failure)) {
+func (p *process) renew(lease int64, answer func(lasts time.Duration, f *store.Failure)) {
 	sent := p.now
-	p.keepAlive(lease, func(f *rules.Failure) {
+	p.keepAlive(lease, func(f *store.Failure) {
 		if f != nil {
 			answer(0, f)
 			return
 		}
 		took := p.now.Sub(sent)
-		p.timeToLive(lease, func(left int64, f *rules.Failure) {
+		p.timeToLive(lease, func(left int64, f *store.Failure) {
 			if f != nil {
 				answer(0, f)
 			} else {
@@ -174,37 +207,37 @@ func (p *process) renew(lease int64, answer func(lasts time.Duration, f *rules.F
 }
 
 func (p *process) Follow(session int) {
-	s := &p.store
+	s := &p.etcd
 	s.watches = slices.DeleteFunc(s.watches, func(w *watch) bool { return w.p == p })
 	type load struct {
 		census  view.Census
 		records []*view.Record
 	}
-	ask(p, ttl, func() (load, *rules.Failure) {
+	ask(p, ttl, func() (load, *store.Failure) {
 		l := load{census: s.census(true)}
 		for _, path := range slices.Sorted(maps.Keys(s.records)) {
 			l.records = append(l.records, prefix.Decode(s.records[path]))
 		}
 		return l, nil
-	}, func(l load, f *rules.Failure) {
+	}, func(l load, f *store.Failure) {
 		if f != nil {
-			p.post(func() { p.view.Broke(session, f) })
+			p.follower.post(func() { p.view.Broke(session, f) })
 			return
 		}
 		p.logf("%s loads r%d", p.name, l.census.Revision)
 		w := &watch{p: p, session: session, next: l.census.Revision + 1}
-		p.post(func() { p.view.Loaded(session, l.census, l.records) })
+		p.follower.post(func() { p.view.Loaded(session, l.census, l.records) })
 		s.watches = append(s.watches, w)
 		w.wake()
 	})
 }
 
 func (p *process) Audit(patience time.Duration) {
-	ask(p, patience, func() (view.Census, *rules.Failure) { return p.store.census(true), nil }, func(c view.Census, f *rules.Failure) {
+	ask(p, patience, func() (view.Census, *store.Failure) { return p.etcd.census(true), nil }, func(c view.Census, f *store.Failure) {
 		if f != nil {
-			p.post(func() { p.view.AuditFailed(f) })
+			p.follower.post(func() { p.view.AuditFailed(f) })
 		} else {
-			p.post(func() { p.view.Audited(c) })
+			p.follower.post(func() { p.view.Audited(c) })
 		}
 	})
 }
@@ -233,13 +266,14 @@ func (p *process) call() {
 	p.calls++
 	c := &call{p: p}
 	c.Caller, c.Began, c.Bytes = c, p.now, pick(p.world, []int{100, 100, 100, 20_000})
-	c.Request.Request = keylock.Must(keylock.NewRequest(
+	c.Indexes = []int{0, 1}
+	c.Request.Request.Request = keylock.Must(keylock.NewRequest(
 		keylock.Label(fmt.Sprint(p.name, p.calls)),
 		pick(p.world, []keylock.Option{{}, keylock.Weight(2), keylock.Shared(), keylock.Exclusive()}),
 		pick(p.world, []keylock.Option{{}, {}, keylock.NoWait(), keylock.Timeout(p.upTo(2 * beat))}),
 	))
 	for _, key := range p.rng.Perm(keys)[:pick(p.world, []int{1, 1, 2})] {
-		c.Claims = append(c.Claims, rules.Claim{Key: fmt.Sprint("k", key), Permits: 2 + p.rng.IntN(2)})
+		c.Claims = append(c.Claims, store.Claim{Key: fmt.Sprint("k", key), Permits: 2 + p.rng.IntN(2)})
 	}
 	p.open++
 	p.post(func() { p.rules.Admit(&c.Request) })

@@ -3,13 +3,13 @@ package sim
 import (
 	"time"
 
-	"github.com/keylock/keylock/etcdlock/internal/rules"
+	"github.com/keylock/keylock/cluster/store"
 )
 
 // A proxy stands between a process and the store, as etcd grpc-proxy does. It answers
 // every renewal of a lease that is waiting with the first reply that it gets.
 type proxy struct {
-	waiting     map[int64][]func(*rules.Failure) // by lease
+	waiting     map[int64][]func(*store.Failure) // by lease
 	deafFrom    time.Time                        // its requests are lost from then
 	repliesFrom time.Time                        // and its replies are kept until then
 	mendedAt    time.Time
@@ -34,12 +34,12 @@ func (p *process) forward(serve func() (reply func())) {
 }
 
 // keepAlive renews a lease. Its answer may be that of an earlier call.
-func (p *process) keepAlive(lease int64, answer func(*rules.Failure)) {
-	reply, waiting := answerOnce(p, ttl, func(_ bool, f *rules.Failure) { answer(f) }), p.proxy.waiting
+func (p *process) keepAlive(lease int64, answer func(*store.Failure)) {
+	reply, waiting := answerOnce(p, ttl, func(_ bool, f *store.Failure) { answer(f) }), p.proxy.waiting
 	p.carry(func() {
-		waiting[lease] = append(waiting[lease], func(f *rules.Failure) { p.carry(func() { reply(true, f) }) })
+		waiting[lease] = append(waiting[lease], func(f *store.Failure) { p.carry(func() { reply(true, f) }) })
 		p.forward(func() func() {
-			f := p.store.renew(lease)
+			f := p.etcd.renew(lease)
 			return func() {
 				for _, reply := range waiting[lease] {
 					reply(f)
@@ -51,11 +51,11 @@ func (p *process) keepAlive(lease int64, answer func(*rules.Failure)) {
 }
 
 // timeToLive passes through the proxy unshared.
-func (p *process) timeToLive(lease int64, answer func(left int64, f *rules.Failure)) {
+func (p *process) timeToLive(lease int64, answer func(left int64, f *store.Failure)) {
 	reply := answerOnce(p, beat, answer)
 	p.carry(func() {
 		p.forward(func() func() {
-			left := p.store.timeToLive(lease)
+			left := p.etcd.timeToLive(lease)
 			return func() { p.carry(func() { reply(left, nil) }) }
 		})
 	})

@@ -14,8 +14,8 @@ import (
 	"github.com/google/btree"
 	"github.com/stretchr/testify/require"
 
-	"github.com/keylock/keylock/etcdlock/internal/rules"
 	"github.com/keylock/keylock/etcdlock/internal/view"
+	"github.com/keylock/keylock/internal/rules"
 )
 
 var (
@@ -70,7 +70,7 @@ type world struct {
 
 	faults    fault // those that this run has
 	calm      bool  // they have stopped
-	store     store
+	etcd      etcd
 	processes []*process
 	ledger
 
@@ -89,7 +89,7 @@ type event struct {
 func run(seed uint64, tracing bool) *world {
 	w := &world{rng: rand.New(rand.NewPCG(seed, 0)), now: epoch, tracing: tracing, ledger: newLedger()}
 	w.agenda = btree.NewG(4, func(a, b event) bool { return a.at.Before(b.at) || a.at.Equal(b.at) && a.order < b.order })
-	w.store = newStore(w)
+	w.etcd = newEtcd(w)
 	w.play()
 	return w
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/keylock/keylock/etcdlock/internal/rules"
+	"github.com/keylock/keylock/cluster/store"
 )
 
 // Effects is what a View asks for. No method may block or call the View back.
@@ -23,7 +23,7 @@ type follower struct {
 	wanted  bool
 	phase   phase
 	session int
-	loads   rules.Retry
+	loads   setback
 	refused bool // the last session; only a new request hastens the next
 
 	ledger    ledger
@@ -35,12 +35,12 @@ type follower struct {
 	contact   time.Time     // when etcd last vouched for the view or added to it
 
 	auditing  bool
-	audits    rules.Retry
+	audits    setback
 	nextAudit time.Time
 
 	// How things stood when the calls under way were sent.
 	auditFrom, writeFrom int64
-	releasedBeforeWrite  int
+	writing              bool
 	writeSent            time.Time
 }
 
@@ -55,13 +55,13 @@ const (
 // A check is a census that the view has yet to match.
 type check struct {
 	Census
-	stored   []*rules.Request // by then, so that the view must have their records
-	released []*Record        // before it was asked for
+	stored   []store.ID // by then, so that the view must have their records
+	released []*Record  // before it was asked for
 }
 
 var (
-	skipped = &rules.Failure{Err: errors.New("the watch skipped events")}
-	stalled = &rules.Failure{Err: errors.New("the watch fell silent")}
+	skipped = &store.Failure{Err: errors.New("the watch skipped events")}
+	stalled = &store.Failure{Err: errors.New("the watch fell silent")}
 )
 
 // Follow makes the view follow etcd from now on, and returns its last contact.
@@ -70,36 +70,44 @@ func (v *View) Follow() (contact time.Time) {
 	return v.contact
 }
 
-// Proceed is like [rules.Machine.Proceed].
-func (v *View) Proceed() (wake time.Time) {
-	m := v.rules
-	if done, _ := m.Closed(); done {
-		return time.Time{}
+// expectWrite is for a batch that joins, and so will take a census.
+func (v *View) expectWrite() {
+	v.wanted, v.writing, v.writeFrom, v.writeSent = true, true, v.ledger.Revision, v.now
+	if v.refused {
+		v.loads.until = v.now
 	}
-	if v.phase == watching && len(v.checks) > 0 && m.Reached(v.heard.Add(max(m.Grace(), min(m.Beat(), 2*v.writeTook)))) {
+}
+
+// WriteFailed says that the batch will take no census after all.
+func (v *View) WriteFailed() { v.writing = false }
+
+// Trouble is the last error of a read, unless such a read has since succeeded.
+func (v *View) Trouble() error { return cmp.Or(v.loads.err, v.audits.err) }
+
+// Proceed starts whatever the present state calls for. It returns the news since the last
+// time, and when to come back if no event does, or the zero time.
+func (v *View) Proceed() (news []store.News, wake time.Time) {
+	if v.phase == watching && len(v.checks) > 0 && v.reached(v.heard.Add(max(v.grace(), min(v.beat, 2*v.writeTook)))) {
 		v.Broke(v.session, stalled)
 	}
-	v.wanted = v.wanted || m.Pending() > 0
-	if v.phase == adrift && v.wanted && (v.refused && m.Pending() > 0 || m.Reached(v.loads.At)) {
+	if v.phase == adrift && v.wanted && v.reached(v.loads.until) {
 		v.phase, v.refused = loading, false
 		v.session++
 		v.effects.Follow(v.session)
 	}
 	if !v.auditing {
 		v.auditFrom = v.ledger.Revision
-		if v.phase == watching && m.Reached(v.nextAudit) {
-			v.auditing, v.nextAudit = true, m.Now().Add(m.Beat())
-			v.effects.Audit(m.Patience(&v.audits))
+		if v.phase == watching && v.reached(v.nextAudit) {
+			v.auditing, v.nextAudit = true, v.now.Add(v.beat)
+			v.effects.Audit(max(time.Second, v.beat) << min(v.audits.failures, 2))
 		}
 	}
-	if !m.Writing() {
-		for len(v.released) > 0 && !v.released[0].listed {
-			v.released = v.released[1:]
-		}
-		v.writeFrom, v.releasedBeforeWrite, v.writeSent = v.ledger.Revision, len(v.released), m.Now()
+	if !v.writing {
+		v.writeFrom = v.ledger.Revision
 	}
 	v.ledger.forget(min(v.auditFrom, v.writeFrom))
-	return m.Proceed(v.phase == watching)
+	news, wake, v.news, v.wake = v.news, v.wake, nil, time.Time{}
+	return news, wake
 }
 
 // Loaded gives every record and counter at one revision.
@@ -107,9 +115,9 @@ func (v *View) Loaded(session int, c Census, records []*Record) {
 	if session != v.session || v.phase != loading {
 		return
 	}
-	now := v.rules.Now()
+	now := v.now
 	v.phase, v.ledger, v.loaded, v.confirmed = watching, ledger{Census: c}, c.Revision, c.Revision
-	v.heard, v.contact, v.nextAudit = now, now, now.Add(v.rules.Beat())
+	v.heard, v.contact, v.nextAudit = now, now, now.Add(v.beat)
 	v.replace(records)
 	v.settle()
 }
@@ -123,7 +131,7 @@ func (v *View) Changed(session int, changes []Change) {
 		v.Broke(session, skipped)
 		return
 	}
-	v.heard, v.contact = v.rules.Now(), v.rules.Now()
+	v.heard, v.contact = v.now, v.now
 	start := 0
 	for i, c := range changes {
 		if v.remove(c.Path); c.Record != nil {
@@ -138,32 +146,22 @@ func (v *View) Changed(session int, changes []Change) {
 }
 
 // Broke says that a session's load or watch failed.
-func (v *View) Broke(session int, f *rules.Failure) {
+func (v *View) Broke(session int, f *store.Failure) {
 	if session != v.session || v.phase == adrift {
 		return
 	}
-	v.phase, v.refused = adrift, f.Kind == rules.Final
-	if v.rules.BackOff(&v.loads, f); v.refused {
-		v.loads.At = v.rules.Now().Add(v.rules.Beat())
-		v.rules.FailWaiters(f.Err)
+	v.phase, v.refused = adrift, f.Kind == store.Final
+	if v.backOff(&v.loads, f); v.refused {
+		v.loads.until = v.now.Add(v.beat)
+		for _, id := range v.inOrder() {
+			v.tell(id, store.Failed, f.Err)
+		}
 	}
-}
-
-// Written is [rules.Machine.Written], with the census that a batch with puts took.
-func (v *View) Written(applied bool, found rules.Counter, c Census) {
-	v.writeTook = v.rules.Now().Sub(v.writeSent)
-	stored := v.rules.Written(applied, found)
-	if len(stored) == 0 {
-		return
-	}
-	released := v.released[:v.releasedBeforeWrite]
-	v.released = v.released[v.releasedBeforeWrite:]
-	v.expect(check{c, stored, released})
 }
 
 // Audited answers Audit.
 func (v *View) Audited(c Census) {
-	v.auditing, v.audits = false, rules.Retry{}
+	v.auditing, v.audits = false, setback{}
 	if c.Revision < v.auditFrom { // etcd was restored from a backup
 		v.Broke(v.session, skipped)
 	} else {
@@ -172,18 +170,18 @@ func (v *View) Audited(c Census) {
 }
 
 // AuditFailed answers Audit.
-func (v *View) AuditFailed(f *rules.Failure) {
-	if v.auditing = false; f.Kind == rules.Final {
+func (v *View) AuditFailed(f *store.Failure) {
+	if v.auditing = false; f.Kind == store.Final {
 		v.Broke(v.session, f)
 	} else {
-		v.rules.BackOff(&v.audits, f)
-		v.nextAudit = v.audits.At
+		v.backOff(&v.audits, f)
+		v.nextAudit = v.audits.until
 	}
 }
 
 func (v *View) expect(c check) {
 	if len(v.checks) == 0 {
-		v.heard = v.rules.Now()
+		v.heard = v.now
 	}
 	i, _ := slices.BinarySearchFunc(v.checks, c.Revision, func(c check, revision int64) int { return cmp.Compare(c.Revision, revision) })
 	v.checks = slices.Insert(v.checks, i, c)
@@ -213,18 +211,18 @@ func (v *View) matches(c Census) bool {
 }
 
 func (v *View) pass(c check) {
-	v.confirmed, v.contact = max(v.confirmed, c.Revision), v.rules.Now()
+	v.confirmed, v.contact = max(v.confirmed, c.Revision), v.now
 	if c.Revision > v.loaded || c.Records != Uncounted {
-		v.loads = rules.Retry{} // the watch has proved itself
+		v.loads = setback{} // the watch has proved itself
 	}
-	// A call sees the releases before it, even if their deletes are still queued. They
+	// A call sees the releases before it, even if the watch skipped their deletes. They
 	// leave only now, when etcd has shown that the lease of those behind them outlived them.
 	for _, r := range c.released {
 		v.lines.remove(r)
 	}
-	for _, request := range c.stored {
-		if request.Stage() == rules.Stored && v.own[request.ID()] == nil {
-			v.rules.Vanished(request)
+	for _, id := range c.stored {
+		if req := v.requests[id]; req != nil && req.record == nil {
+			v.tell(id, store.Gone, nil)
 		}
 	}
 }

@@ -8,13 +8,12 @@ import (
 	"github.com/google/btree"
 
 	"github.com/keylock/keylock"
-	"github.com/keylock/keylock/etcdlock/internal/rules"
+	"github.com/keylock/keylock/cluster/store"
 )
 
 const (
 	maxListed = 100 // holders, and waiters, of one key
-	maxBlamed = 3   // holders in an error
-	// keysPerStep bounds how long one look keeps the owner.
+	// keysPerStep bounds how long one look keeps the follower.
 	keysPerStep = 64
 )
 
@@ -64,7 +63,7 @@ func (v *View) step(r ranking, after *Rank, n int) (infos []keylock.KeyInfo[stri
 	v.lines.rank()
 	visit := func(rank Rank) bool {
 		if more = len(infos) == min(n, keysPerStep); !more && rank != *after {
-			*after, infos = rank, append(infos, v.Inspect(rank.key))
+			*after, infos = rank, append(infos, v.Inspect(store.Query{Key: rank.key, Limit: maxListed}))
 		}
 		return !more
 	}
@@ -76,50 +75,45 @@ func (v *View) step(r ranking, after *Rank, n int) (infos []keylock.KeyInfo[stri
 	return infos, more
 }
 
+// Keys returns how many are in use.
+func (v *View) Keys() int { return len(v.lines.byKey) }
+
 // Inspect describes a key's line. A key that is not in use has no permits.
-func (v *View) Inspect(key string) keylock.KeyInfo[string] {
-	l := v.lines.byKey[key]
+func (v *View) Inspect(q store.Query) keylock.KeyInfo[string] {
+	l := v.lines.byKey[q.Key]
 	if l == nil {
-		return keylock.KeyInfo[string]{Key: key}
+		return keylock.KeyInfo[string]{Key: q.Key}
 	}
 	info := keylock.KeyInfo[string]{
-		Key: key, Permits: l.permits(), NumHolders: l.holders.Len(), NumWaiters: l.waiters.Len(),
-		Holders: describe(&l.holders, maxListed, nil), Waiters: describe(&l.waiters, maxListed, nil),
+		Key: q.Key, Permits: l.permits(), NumHolders: l.holders.Len(), NumWaiters: l.waiters.Len(),
+		Holders: describe(&l.holders, q), Waiters: describe(&l.waiters, q),
 	}
 	if l.taken > 0 { // so the holders are weighted
 		info.Available = info.Permits - l.taken
 	}
+	if asker := v.records[v.prefix.Record(q.Asker)]; asker != nil && asker.listed {
+		for _, p := range asker.places {
+			if p.line == l && p.holds {
+				info.NumHolders--
+			} else if p.line == l {
+				info.NumWaiters--
+			}
+		}
+	}
 	return info
 }
 
-// Explain says who else is in the first line that r still waits in.
-func (v *View) Explain(r *rules.Request) keylock.WaitError {
-	claim := r.Awaited()
-	e := keylock.WaitError{Key: r.Claims[claim].Key, Waited: v.rules.Now().Sub(r.Began)}
-	l, own := v.lines.byKey[r.Claims[claim].Key], v.own[r.ID()]
-	if l == nil {
-		return e
-	}
-	e.NumHolders, e.NumWaiters, e.Holders = l.holders.Len(), l.waiters.Len(), describe(&l.holders, maxBlamed, own)
-	switch {
-	case own == nil || !own.listed || claim >= len(own.places):
-	case own.places[claim].holds:
-		e.NumHolders--
-	default:
-		e.NumWaiters--
-	}
-	return e
-}
-
-func describe(places *list.List, n int, except *Record) (infos []keylock.TicketInfo) {
-	for e := places.Front(); e != nil && len(infos) < n; e = e.Next() {
+func describe(places *list.List, q store.Query) (infos []keylock.TicketInfo) {
+	for e := places.Front(); e != nil && len(infos) < q.Limit; e = e.Next() {
 		p := e.Value.(*place)
-		if p.record == except {
+		if !p.holds && q.Token != 0 && p.record.token() >= q.Token {
+			break
+		} else if p.record.ID == q.Asker && q.Asker.Lease != 0 {
 			continue
 		}
-		info := keylock.TicketInfo{Request: p.record.Request, Since: p.joined, Record: p.record.path}
+		info := keylock.TicketInfo{Request: p.record.Request, Since: p.joined, AtLeast: p.record.foundLate, Record: p.record.path}
 		if p.holds {
-			info.Since = p.held
+			info.Since, info.AtLeast = p.held, info.AtLeast && p.held.Equal(p.joined)
 		}
 		if info.Label = p.record.name; p.record.Label != "" {
 			info.Label += ": " + p.record.Label

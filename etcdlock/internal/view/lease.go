@@ -4,7 +4,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/keylock/keylock/etcdlock/internal/rules"
+	"github.com/keylock/keylock/cluster/store"
 )
 
 // A holder's time rests only on what etcd did after a moment that the holder knows. The
@@ -23,12 +23,12 @@ type Renewal struct {
 }
 
 var (
-	ranOut   = &rules.Failure{Kind: rules.LeaseGone, Err: errors.New("the lease has run out")}
-	noLeader = &rules.Failure{Err: errors.New("failed to renew the lease: the member has ceased to lead")}
+	ranOut   = &store.Failure{Kind: store.LeaseGone, Err: errors.New("the lease has run out")}
+	noLeader = &store.Failure{Err: errors.New("failed to renew the lease: the member has ceased to lead")}
 )
 
 // Lasts returns for how long after the renewal's start the lease is sure to live.
-func (r Renewal) Lasts() (time.Duration, *rules.Failure) {
+func (r Renewal) Lasts() (time.Duration, *store.Failure) {
 	switch {
 	case r.Left < 0:
 		return 0, ranOut

@@ -5,6 +5,8 @@ import (
 	"container/list"
 	"slices"
 	"time"
+
+	"github.com/keylock/keylock/cluster/store"
 )
 
 // lines says who holds each key. A change costs about the same however many records there are.
@@ -144,15 +146,17 @@ func (l *line) fits(p *place) bool {
 	if l.holders.Len() == 0 {
 		return true
 	}
-	held, asked := first(&l.holders).record, p.record
-	switch {
-	case held.Exclusive || asked.Exclusive:
-		return false
-	case held.Shared || asked.Shared:
-		return held.Shared && asked.Shared
-	default:
-		return asked.Weight <= min(p.permits(), l.permits())-l.taken
+	return store.Fits(&p.record.Request, &first(&l.holders).record.Request, min(p.permits(), l.permits())-l.taken)
+}
+
+// holding returns the claims of r that hold.
+func (r *Record) holding() (claims []int) {
+	for i := range r.places {
+		if r.places[i].holds {
+			claims = append(claims, i)
+		}
 	}
+	return claims
 }
 
 // permits is the smallest limit among the holders.

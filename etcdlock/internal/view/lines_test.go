@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/keylock/keylock/etcdlock/internal/rules"
+	"github.com/keylock/keylock/cluster/store"
 )
 
 // holdsByTheRule is the rule as the docs word it, with no state.
@@ -49,7 +49,7 @@ func TestLinesFollowTheRule(t *testing.T) {
 				r.Weight = 1 + rng.IntN(2)
 			}
 			for _, key := range rng.Perm(3)[:1+rng.IntN(2)] {
-				r.Claims = append(r.Claims, rules.Claim{Key: fmt.Sprint(key), Permits: 2 + rng.IntN(4)})
+				r.Claims = append(r.Claims, store.Claim{Key: fmt.Sprint(key), Permits: 2 + rng.IntN(4)})
 			}
 			v.add(r, time.Time{})
 			live = append(live, r)

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/keylock/keylock"
-	"github.com/keylock/keylock/etcdlock/internal/rules"
+	"github.com/keylock/keylock/cluster/store"
 )
 
 // What is written here is stored data, read by other releases during a rolling
@@ -32,7 +32,7 @@ func (p Prefix) Records() string { return string(p) + "/#/q/" }
 func (p Prefix) Counters() string { return string(p) + "/#/c/" }
 
 // Record is the etcd key of a record.
-func (p Prefix) Record(id rules.ID) string {
+func (p Prefix) Record(id store.ID) string {
 	return string(p) + "/#/q/" + hex(uint64(id.Lease)) + "/" + hex(id.Seq)
 }
 
@@ -51,14 +51,14 @@ func (p Prefix) LeaseOf(counter string) (lease int64, ok bool) {
 }
 
 // idOf is the reverse of Record. It gives the zero ID for any other etcd key.
-func (p Prefix) idOf(path string) rules.ID {
+func (p Prefix) idOf(path string) store.ID {
 	dir, name, _ := strings.Cut(path[min(len(path), len(p)+len("/#/q/")):], "/")
 	lease, badLease := strconv.ParseInt(dir, 16, 64)
 	seq, badSeq := strconv.ParseUint(name, 16, 64)
 	if badLease != nil || badSeq != nil || len(dir) != hexDigits || len(name) != hexDigits {
-		return rules.ID{}
+		return store.ID{}
 	}
-	return rules.ID{Lease: lease, Seq: seq}
+	return store.ID{Lease: lease, Seq: seq}
 }
 
 // An Entry is an etcd key and what etcd has there.
@@ -71,8 +71,8 @@ type Entry struct {
 // A Record is a request of any process, as etcd has it.
 type Record struct {
 	keylock.Request
-	ID         rules.ID
-	Claims     []rules.Claim
+	ID         store.ID
+	Claims     []store.Claim
 	Unreadable error // if not nil, it has no claims and may stand for any
 
 	path, name       string
@@ -80,8 +80,9 @@ type Record struct {
 	index            int
 	more             bool
 
-	places []place // one for each claim, once it has been in its lines
-	listed bool    // it is there now
+	places    []place // one for each claim, once it has been in its lines
+	listed    bool    // it is there now
+	foundLate bool    // by a load, so it is older than it seems
 }
 
 func (r *Record) token() int64 { return r.created*tokensPerRevision + int64(r.index) }
@@ -103,7 +104,7 @@ type storedClaim struct {
 }
 
 // Encode returns the value of the record of puts[index], made by the process called name.
-func Encode(puts []*rules.Request, index int, name string) []byte {
+func Encode(puts []store.Request, index int, name string) []byte {
 	r := puts[index]
 	s := storedRecord{
 		Version: formatVersion, Index: index, Mode: "weighted", Weight: r.Weight,
@@ -119,9 +120,6 @@ func Encode(puts []*rules.Request, index int, name string) []byte {
 	}
 	return keylock.Must(json.Marshal(s)) // strings and ints always marshal
 }
-
-// Size is about the length of a value with that many keys and bytes of text.
-func Size(keys, text int) int { return 80 + 24*keys + text }
 
 // Decode reads an entry under Records.
 func (p Prefix) Decode(e Entry) *Record {
@@ -155,8 +153,8 @@ func (r *Record) parse(value []byte) error {
 	seen := make(map[string]bool, len(s.Keys))
 	for i, stored := range s.Keys {
 		key, err := url.PathUnescape(stored.Key)
-		c := rules.Claim{Key: key, Permits: stored.Permits}
-		if err != nil || seen[key] || c.Check(r.Weight) != nil {
+		c := store.Claim{Key: key, Permits: stored.Permits}
+		if err != nil || seen[key] || c.Permits < max(1, r.Weight) {
 			return fmt.Errorf("its key %d is badly encoded, is repeated or has too few permits", i)
 		}
 		seen[key], r.Claims = true, append(r.Claims, c)

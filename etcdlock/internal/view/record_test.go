@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/keylock/keylock"
-	"github.com/keylock/keylock/etcdlock/internal/rules"
+	"github.com/keylock/keylock/cluster/store"
 )
 
 func stored(value string) *Record {
@@ -16,30 +16,30 @@ func stored(value string) *Record {
 
 // Every later release must read these, so never edit them.
 func TestFormatVersion1(t *testing.T) {
-	assert.Equal(t, "/p/#/q/00000000000000ff/0000000000000010", Prefix("/p").Record(rules.ID{Lease: 255, Seq: 16}))
+	assert.Equal(t, "/p/#/q/00000000000000ff/0000000000000010", Prefix("/p").Record(store.ID{Lease: 255, Seq: 16}))
 	assert.Equal(t, "/p/#/c/00000000000000ff", Prefix("/p").Counter(255))
 	for _, golden := range []struct {
 		value  string
 		req    keylock.Request
-		claims []rules.Claim
+		claims []store.Claim
 		index  int
 		token  int64
 	}{
 		{
 			`{"v":1,"index":0,"mode":"weighted","weight":2,"keys":[{"key":"acct01","permits":3}],"name":"web:7","label":"pay \"é\""}`,
-			keylock.Request{Weight: 2, Label: `pay "é"`}, []rules.Claim{{Key: "acct01", Permits: 3}}, 0, 1280,
+			keylock.Request{Weight: 2, Label: `pay "é"`}, []store.Claim{{Key: "acct01", Permits: 3}}, 0, 1280,
 		},
 		{
 			`{"v":1,"index":126,"mode":"shared","weight":0,"keys":[{"key":"","permits":1},{"key":"a%2Fb%20%25+%FF%00","permits":2}],"name":"web:7","label":""}`,
-			keylock.Request{Shared: true}, []rules.Claim{{Key: "", Permits: 1}, {Key: "a/b %+\xff\x00", Permits: 2}}, 126, 1406,
+			keylock.Request{Shared: true}, []store.Claim{{Key: "", Permits: 1}, {Key: "a/b %+\xff\x00", Permits: 2}}, 126, 1406,
 		},
 		{
 			`{"v":1,"index":1,"mode":"exclusive","weight":0,"keys":[{"key":"k","permits":1}],"name":"web:7","label":""}`,
-			keylock.Request{Exclusive: true}, []rules.Claim{{Key: "k", Permits: 1}}, 1, 1281,
+			keylock.Request{Exclusive: true}, []store.Claim{{Key: "k", Permits: 1}}, 1, 1281,
 		},
 	} {
-		puts := make([]*rules.Request, golden.index+1)
-		puts[golden.index] = &rules.Request{Request: golden.req, Claims: golden.claims}
+		puts := make([]store.Request, golden.index+1)
+		puts[golden.index] = store.Request{Request: golden.req, Claims: golden.claims}
 		assert.Equal(t, golden.value, string(Encode(puts, golden.index, "web:7")))
 		r := stored(golden.value)
 		require.NoError(t, r.Unreadable)
@@ -49,8 +49,8 @@ func TestFormatVersion1(t *testing.T) {
 
 func TestRecordSaysWhetherMoreFollowInItsBatch(t *testing.T) {
 	const golden = `{"v":1,"index":0,"mode":"shared","weight":0,"keys":[{"key":"k","permits":1}],"name":"","label":"","more":true}`
-	r := &rules.Request{Request: keylock.Request{Shared: true}, Claims: []rules.Claim{{Key: "k", Permits: 1}}}
-	assert.Equal(t, golden, string(Encode([]*rules.Request{r, r}, 0, "")))
+	r := store.Request{Request: keylock.Request{Shared: true}, Claims: []store.Claim{{Key: "k", Permits: 1}}}
+	assert.Equal(t, golden, string(Encode([]store.Request{r, r}, 0, "")))
 	assert.True(t, stored(golden).more)
 }
 

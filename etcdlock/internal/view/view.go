@@ -1,6 +1,5 @@
 // Package view is what only etcd needs: the record format, a copy of every record under
-// a prefix, and the proof that the copy may be relied on. Like package rules, whose
-// requests it decides, it has no goroutine, clock or I/O.
+// a prefix, and the proof that the copy may be relied on. It has no goroutine, clock or I/O.
 //
 // # Why two holders cannot conflict
 //
@@ -26,9 +25,11 @@ package view
 import (
 	"cmp"
 	"maps"
+	"math/rand/v2"
 	"slices"
+	"time"
 
-	"github.com/keylock/keylock/etcdlock/internal/rules"
+	"github.com/keylock/keylock/cluster/store"
 )
 
 // A Change is a put, or with no Record a delete.
@@ -38,10 +39,10 @@ type Change struct {
 	Record   *Record
 }
 
-// A View follows a prefix and decides the requests of one Machine. After any events,
-// call [View.Proceed] in place of the Machine's.
+// A View follows a prefix and decides one process's requests. Call Advance before each
+// event, and [View.Proceed] after any number of them.
 type View struct {
-	rules   *rules.Machine
+	prefix  Prefix
 	effects Effects
 
 	records    map[string]*Record // by path
@@ -49,35 +50,29 @@ type View struct {
 	obstructed bool // one of those has come since the last decision
 	lines      lines
 
-	own       map[rules.ID]*Record // those that stand for a request
-	undecided []*Record            // of those, the ones past confirmed, in order
-	released  []*Record            // of this process, and on their way out
-
+	clock
+	own
 	follower
 }
 
-// New returns a View that does nothing until m has a request, or until Follow.
-func New(m *rules.Machine, effects Effects) *View {
-	v := &View{rules: m, effects: effects, records: map[string]*Record{}, own: map[rules.ID]*Record{}, lines: newLines()}
-	m.Withdrawn = func(id rules.ID) {
-		if r := v.own[id]; r != nil {
-			delete(v.own, id)
-			v.released = append(v.released, r)
-		}
+// New returns a View that does nothing until there is a write, or until Follow.
+func New(prefix Prefix, beat time.Duration, rng *rand.Rand, effects Effects) *View {
+	return &View{
+		prefix: prefix, effects: effects, records: map[string]*Record{}, lines: newLines(), clock: clock{beat: beat, rng: rng},
+		own: own{requests: map[store.ID]*request{}, leases: map[int64]bool{}},
 	}
-	return v
 }
 
 func (v *View) add(r *Record) {
 	v.records[r.path] = r
-	v.lines.add(r, v.rules.Now())
+	v.lines.add(r, v.now)
 	if r.Unreadable != nil {
 		v.unreadable, v.obstructed = append(v.unreadable, r), true
 	}
-	if v.rules.Find(r.ID) == nil {
-		v.rules.Stray(r.ID)
-	} else {
-		v.own[r.ID], v.undecided = r, append(v.undecided, r)
+	if req := v.requests[r.ID]; req != nil {
+		req.record, v.undecided = r, append(v.undecided, r)
+	} else if v.leases[r.ID.Lease] {
+		v.tell(r.ID, store.Stray, nil)
 	}
 }
 
@@ -91,9 +86,9 @@ func (v *View) remove(path string) {
 	if r.Unreadable != nil {
 		v.unreadable = slices.DeleteFunc(v.unreadable, func(other *Record) bool { return other == r })
 	}
-	if v.own[r.ID] == r {
-		delete(v.own, r.ID)
-		v.rules.Vanished(v.rules.Find(r.ID))
+	if req := v.requestOf(r); req != nil {
+		req.record = nil
+		v.tell(r.ID, store.Gone, nil)
 	}
 }
 
@@ -113,11 +108,11 @@ func (v *View) replace(records []*Record) {
 	missed := false
 	for _, r := range records {
 		if known := v.records[r.path]; known == nil {
-			missed = true
+			missed, r.foundLate = true, true
 			v.add(r)
 		} else if missed && known.listed {
 			v.lines.remove(known)
-			v.lines.add(known, v.rules.Now())
+			v.lines.add(known, v.now)
 		}
 	}
 }
@@ -126,22 +121,22 @@ func (v *View) replace(records []*Record) {
 func (v *View) decide() {
 	if v.obstructed {
 		v.obstructed = false
-		for _, request := range v.rules.Waiters() {
-			if r := v.own[request.ID()]; r != nil {
+		for _, id := range v.inOrder() {
+			if r := v.requests[id].record; r != nil {
 				v.failIfObstructed(r)
 			}
 		}
 	}
-	for _, p := range v.lines.advance(v.rules.Now()) {
-		if v.own[p.record.ID] == p.record {
-			v.rules.Grant(v.rules.Find(p.record.ID), p.claim)
+	for _, p := range v.lines.advance(v.now) {
+		if req := v.requestOf(p.record); req != nil && req.joined {
+			v.tellInLine(p.record, p.claim)
 		}
 	}
 	for ; len(v.undecided) > 0 && v.undecided[0].created <= v.confirmed; v.undecided = v.undecided[1:] {
 		r := v.undecided[0]
-		request := v.rules.Find(r.ID)
-		if v.own[r.ID] == r && request.Stage() < rules.Waiting && !v.failIfObstructed(r) {
-			v.rules.Join(request, r.token(), func(claim int) bool { return r.places[claim].holds })
+		if req := v.requestOf(r); req != nil && !v.failIfObstructed(r) {
+			req.joined = true
+			v.tellInLine(r, r.holding()...)
 		}
 	}
 }
@@ -150,7 +145,7 @@ func (v *View) decide() {
 func (v *View) failIfObstructed(r *Record) bool {
 	for _, other := range v.unreadable {
 		if other.created <= r.created {
-			v.rules.End(v.rules.Find(r.ID), other.Unreadable)
+			v.tell(r.ID, store.Failed, other.Unreadable)
 			return true
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/keylock/keylock/cluster/store"
 )
 
 // A Lease keeps this process's records alive. Once lost it is never renewed again,
@@ -16,7 +18,6 @@ type Lease struct {
 
 	// The Machine's.
 	stopKeeping func()
-	batches     int64 // how many are known to have been applied
 	holders     int
 	revoking    bool
 	revokes     Retry
@@ -30,8 +31,15 @@ type standing struct {
 
 var (
 	errNotRenewed = errors.New("the lease was not renewed in time")
-	errLeaseGone  = errors.New("the lease was revoked or ran out, or its counter was deleted or changed")
+	errLeaseGone  = errors.New("the lease was revoked or ran out")
 )
+
+func leaseLoss(f *store.Failure) error {
+	if f.Kind == store.LeaseDropped {
+		return errDropped
+	}
+	return withCause(errLeaseGone, f.Err)
+}
 
 // Lost returns nil while holds on l can be trusted. Any goroutine may ask, and so need
 // not rely on a timer having fired. A nil Lease, that of a hold of no keys, is never lost.
@@ -56,33 +64,31 @@ func (l *Lease) update(change func(*standing)) {
 }
 
 func (m *Machine) takeLease() {
-	if m.queue.Len() > 0 && m.lease == nil && !m.granting && m.Reached(m.grants.At) {
+	if m.queue.Len() > 0 && m.lease == nil && !m.granting && m.reached(m.grants.At) {
 		m.granting = true
-		m.effects.GrantLease(m.Patience(&m.grants))
+		m.effects.Open(m.Patience(&m.grants))
 	}
 }
 
-// LeaseGranted answers GrantLease, which was sent at sent.
-func (m *Machine) LeaseGranted(id int64, sent time.Time, ttl time.Duration) {
-	m.granting, m.grants = false, Retry{}
-	if m.done {
+// Opened answers Open, which was sent at sent. f is nil if it succeeded.
+func (m *Machine) Opened(id int64, sent time.Time, ttl time.Duration, f *store.Failure) {
+	switch m.granting = false; {
+	case f != nil && f.Kind == store.Final:
+		m.failWaiters(f.Err)
+		return
+	case f != nil:
+		m.backOff(&m.grants, f)
+		return
+	case m.done:
 		return
 	}
+	m.grants = Retry{}
 	l := &Lease{ID: id}
 	l.standing.Store(new(standing))
 	k := &Keeper{Lease: l, timing: m.Timing, rng: rand.New(rand.NewPCG(m.rng.Uint64(), 0))}
 	k.Renewed(sent, ttl)
 	m.lease, m.leases = l, append(m.leases, l)
 	l.stopKeeping = m.effects.Keep(k)
-}
-
-// LeaseFailed answers GrantLease.
-func (m *Machine) LeaseFailed(f *Failure) {
-	if m.granting = false; f.Kind == Final {
-		m.FailWaiters(f.Err)
-	} else {
-		m.BackOff(&m.grants, f)
-	}
 }
 
 // lose warns l's holders and fails its waiters. The holders' records stay until they
@@ -94,10 +100,10 @@ func (m *Machine) lose(l *Lease, why error) {
 	m.lease = nil
 	l.update(func(s *standing) { s.lost = why })
 	l.stopKeeping()
-	for _, r := range append(requestsIn(&m.holding), m.Waiters()...) {
+	for _, r := range append(m.waiters(), requestsIn(&m.holding)...) {
 		switch {
-		case r.Lease != l:
-		case r.stage == Queued: // it had no place to lose, and goes on with the next lease
+		case r.Lease != l || r.stage == Over:
+		case r.stage == Queued && !errors.Is(why, errDropped): // it had no place to lose, and goes on with the next lease
 			m.withdraw(r)
 			r.Lease = nil
 		default:
@@ -112,7 +118,7 @@ func (m *Machine) revokeLeases() {
 		m.lose(m.lease, errClosed)
 	}
 	for _, l := range m.leases {
-		if l != m.lease && l.holders == 0 && !l.revoking && m.Reached(l.revokes.At) {
+		if l != m.lease && l.holders == 0 && !l.revoking && m.reached(l.revokes.At) {
 			l.revoking = true
 			m.effects.Revoke(l, m.Patience(&l.revokes))
 		}
@@ -120,8 +126,8 @@ func (m *Machine) revokeLeases() {
 }
 
 // Revoked answers Revoke. f is nil if it succeeded.
-func (m *Machine) Revoked(l *Lease, f *Failure) {
-	if l.revoking = false; f == nil || f.Kind == LeaseGone || f.Kind == Final {
+func (m *Machine) Revoked(l *Lease, f *store.Failure) {
+	if l.revoking = false; f == nil || f.Kind >= store.LeaseGone {
 		m.leases = slices.DeleteFunc(m.leases, func(other *Lease) bool { return other == l })
 	} else {
 		l.revokes.fail(f, m.now, m.Grace(), m.rng)

@@ -12,15 +12,16 @@ import (
 // A tally counts this process's requests. Each key of a request counts its own outcome.
 type tally struct {
 	stats                              keylock.Stats
-	keys                               map[string]int // how many requests stand in each line
 	waitTime, failedWaitTime, holdTime histogram.Counts
 }
 
 func (t *tally) joined(r *Request) {
 	t.stats.Pending--
 	t.stats.Waiters += len(r.Claims)
-	for _, c := range r.Claims {
-		t.keys[c.Key]++
+	for _, k := range r.keys {
+		if k.inLine++; k.inLine == 1 {
+			t.stats.Keys++
+		}
 	}
 }
 
@@ -37,7 +38,7 @@ func (t *tally) gaveUp(r *Request, now time.Time) {
 	}
 }
 
-func (t *tally) ended(r *Request, err error, now time.Time) {
+func (t *tally) failed(r *Request, err error) {
 	failed := len(r.Claims) - r.held
 	switch {
 	case errors.Is(err, context.Canceled):
@@ -47,18 +48,21 @@ func (t *tally) ended(r *Request, err error, now time.Time) {
 	default:
 		t.stats.Rejected += uint64(failed)
 	}
+}
+
+func (t *tally) left(r *Request, now time.Time) {
 	if r.stage < Waiting {
 		t.stats.Pending--
 		return
 	}
-	t.stats.Waiters -= failed
+	t.stats.Waiters -= len(r.Claims) - r.held
 	t.stats.Holders -= r.held
-	for i, c := range r.Claims {
+	for i, k := range r.keys {
 		if since := r.HeldSince[i]; !since.IsZero() {
 			t.holdTime.Observe(now.Sub(since))
 		}
-		if t.keys[c.Key]--; t.keys[c.Key] == 0 {
-			delete(t.keys, c.Key)
+		if k.inLine--; k.inLine == 0 {
+			t.stats.Keys--
 		}
 	}
 }
@@ -67,7 +71,7 @@ func (t *tally) ended(r *Request, err error, now time.Time) {
 func (m *Machine) Stats() keylock.Stats {
 	t := &m.tally
 	stats := t.stats
-	stats.Keys = len(t.keys)
+	report := histogram.Report[keylock.Histogram]
 	stats.WaitTime, stats.FailedWaitTime, stats.HoldTime = report(&t.waitTime), report(&t.failedWaitTime), report(&t.holdTime)
 	if e := m.waiting.Front(); e != nil {
 		stats.OldestWait = m.now.Sub(e.Value.(*Request).Began)
@@ -80,12 +84,4 @@ func (m *Machine) Stats() keylock.Stats {
 		}
 	}
 	return stats
-}
-
-func report(c *histogram.Counts) keylock.Histogram {
-	h := keylock.Histogram{Count: c.Total(), SumSeconds: c.Seconds()}
-	for bound, count := range c.Buckets() {
-		h.Buckets = append(h.Buckets, keylock.Bucket{UpperBound: bound, Count: count})
-	}
-	return h
 }

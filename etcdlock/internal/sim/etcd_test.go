@@ -6,15 +6,15 @@ import (
 	"strings"
 	"time"
 
-	"github.com/keylock/keylock/etcdlock/internal/rules"
+	"github.com/keylock/keylock/cluster/store"
 	"github.com/keylock/keylock/etcdlock/internal/view"
 )
 
-// A store is a model of etcd.
-type store struct {
+// An etcd is a model of one.
+type etcd struct {
 	*world
 	records   map[string]view.Entry
-	counters  map[int64]rules.Counter
+	counters  map[int64]view.Counter
 	leases    map[int64]time.Time // when each runs out
 	lastLease int64
 	history   []revision // by number
@@ -27,16 +27,16 @@ type revision struct {
 	whole   bool         // of the first release, whose batches do not say where they end
 }
 
-func newStore(w *world) store {
-	return store{
+func newEtcd(w *world) etcd {
+	return etcd{
 		world: w, history: make([]revision, 2),
-		records: map[string]view.Entry{}, counters: map[int64]rules.Counter{}, leases: map[int64]time.Time{},
+		records: map[string]view.Entry{}, counters: map[int64]view.Counter{}, leases: map[int64]time.Time{},
 	}
 }
 
-func (s *store) revision() int64 { return int64(len(s.history) - 1) }
+func (s *etcd) revision() int64 { return int64(len(s.history) - 1) }
 
-func (s *store) commit(r revision) {
+func (s *etcd) commit(r revision) {
 	s.history = append(s.history, r)
 	for _, e := range r.changes {
 		if e.Value != nil {
@@ -58,7 +58,7 @@ func short(path string) string {
 	return strings.TrimLeft(lease, "0") + "/" + strings.TrimLeft(seq, "0")
 }
 
-func (s *store) census(counted bool) view.Census {
+func (s *etcd) census(counted bool) view.Census {
 	c := view.Census{Revision: s.revision(), Batches: map[int64]int64{}, Records: view.Uncounted}
 	for lease, counter := range s.counters {
 		c.Batches[lease] = counter.Batches
@@ -71,23 +71,23 @@ func (s *store) census(counted bool) view.Census {
 
 type receipt struct {
 	applied bool
-	found   rules.Counter
+	found   view.Counter
 	census  view.Census
 }
 
-func (s *store) write(b *rules.Batch, values [][]byte, whole bool) (receipt, *rules.Failure) {
+func (s *etcd) write(b view.Txn, values [][]byte, whole bool) (receipt, *store.Failure) {
 	if s.faults&smallTxns != 0 && len(b.Deletes)+len(b.Puts) > 3 {
 		return receipt{}, tooMany
 	}
-	if b.Lease != nil {
+	if len(b.Puts) > 0 {
 		if s.strikes(refusals, 30) {
 			return receipt{}, noSpace
-		} else if found := s.counters[b.Lease.ID]; found.Batches != b.After {
+		} else if found := s.counters[b.Lease]; found.Batches != b.After {
 			return receipt{found: found, census: s.census(false)}, nil
-		} else if _, lives := s.leases[b.Lease.ID]; !lives {
+		} else if _, lives := s.leases[b.Lease]; !lives {
 			return receipt{}, leaseGone
 		}
-		s.counters[b.Lease.ID] = rules.Counter{Batches: b.After + 1, LastSeq: b.Puts[len(b.Puts)-1].Seq}
+		s.counters[b.Lease] = view.Counter{Batches: b.After + 1, LastSeq: b.Puts[len(b.Puts)-1].Seq}
 	}
 	r, next := revision{whole: whole}, s.revision()+1
 	for i, id := range b.Deletes {
@@ -96,7 +96,7 @@ func (s *store) write(b *rules.Batch, values [][]byte, whole bool) (receipt, *ru
 		}
 	}
 	for i, put := range b.Puts {
-		path := prefix.Record(rules.ID{Lease: b.Lease.ID, Seq: put.Seq})
+		path := prefix.Record(store.ID{Lease: b.Lease, Seq: put.Seq})
 		if s.tokens[path] != 0 {
 			s.fail("record %s is put twice", short(path))
 		}
@@ -106,20 +106,20 @@ func (s *store) write(b *rules.Batch, values [][]byte, whole bool) (receipt, *ru
 	if len(r.changes) > 0 {
 		s.commit(r)
 	}
-	if b.Lease != nil && s.strikes(refusals, 30) {
+	if len(b.Puts) > 0 && s.strikes(refusals, 30) {
 		return receipt{}, noSpace
 	}
 	return receipt{applied: true, census: s.census(false)}, nil
 }
 
-func (s *store) grant() int64 {
+func (s *etcd) grant() int64 {
 	s.lastLease++
 	s.leases[s.lastLease] = s.now
 	s.renew(s.lastLease)
 	return s.lastLease
 }
 
-func (s *store) renew(lease int64) *rules.Failure {
+func (s *etcd) renew(lease int64) *store.Failure {
 	if _, lives := s.leases[lease]; !lives {
 		return leaseGone
 	}
@@ -132,7 +132,7 @@ func (s *store) renew(lease int64) *rules.Failure {
 	return nil
 }
 
-func (s *store) timeToLive(lease int64) int64 {
+func (s *etcd) timeToLive(lease int64) int64 {
 	if end, lives := s.leases[lease]; lives {
 		return int64(end.Sub(s.now) / time.Second)
 	}
@@ -141,27 +141,27 @@ func (s *store) timeToLive(lease int64) int64 {
 
 const byHand = "is revoked by hand"
 
-func (s *store) endLease(lease int64, how string) {
+func (s *etcd) endLease(lease int64, how string) {
 	s.logf("lease %x %s", lease, how)
 	delete(s.leases, lease)
 	delete(s.counters, lease)
 	var r revision
 	for _, path := range slices.Sorted(maps.Keys(s.records)) {
-		if path[:len(path)-16] == prefix.Record(rules.ID{Lease: lease})[:len(path)-16] {
+		if path[:len(path)-16] == prefix.Record(store.ID{Lease: lease})[:len(path)-16] {
 			r.changes, s.robbed[path] = append(r.changes, view.Entry{Path: path}), how == byHand
 		}
 	}
 	s.commit(r)
 }
 
-func (s *store) evict(path string) {
+func (s *etcd) evict(path string) {
 	s.logf("record %s is deleted by hand", short(path))
 	s.robbed[path] = true
 	s.commit(revision{changes: []view.Entry{{Path: path}}})
 }
 
 // compact follows a write under another prefix.
-func (s *store) compact() {
+func (s *etcd) compact() {
 	s.commit(revision{})
 	s.compacted = s.revision()
 	s.logf("etcd compacts up to r%d", s.compacted)
@@ -187,12 +187,12 @@ func (w *watch) wake() {
 }
 
 func (w *watch) deliver() {
-	p, s := w.p, &w.p.store
+	p, s := w.p, &w.p.etcd
 	if p.strikes(deafness, 100) {
 		p.logf("%s's watch falls silent", p.name)
 		return
 	} else if w.next < s.compacted && !p.strikes(skips, 2) {
-		p.post(func() { p.view.Broke(w.session, compacted) })
+		p.follower.post(func() { p.view.Broke(w.session, compacted) })
 		return
 	}
 	var changes []view.Change
@@ -209,6 +209,6 @@ func (w *watch) deliver() {
 		}
 	}
 	if w.awake = false; len(changes) > 0 {
-		p.post(func() { p.view.Changed(w.session, changes) })
+		p.follower.post(func() { p.view.Changed(w.session, changes) })
 	}
 }

@@ -3,6 +3,8 @@ package rules
 import (
 	"math/rand/v2"
 	"time"
+
+	"github.com/keylock/keylock/cluster/store"
 )
 
 // A Keeper renews one lease and says when its holders must be warned. It shares only
@@ -23,7 +25,7 @@ type Duty uint8
 // The duties.
 const (
 	Rest  Duty = iota
-	Renew      // answer with Renewed or Failed; earlier renewals may still be under way
+	Renew      // answer with Answered; earlier renewals may still be under way
 	Warn       // end the holders' contexts, wake the Machine, and stop
 )
 
@@ -47,6 +49,15 @@ func (k *Keeper) spacing() time.Duration {
 	return max(firstPause, min(t.Beat()/2, (t.TTL-t.Margin-t.Beat())/5))
 }
 
+// Answered says what came of the renewal that was sent at sent.
+func (k *Keeper) Answered(sent, now time.Time, lasts time.Duration, f *store.Failure) {
+	if f != nil {
+		k.failed(sent, now, f)
+	} else {
+		k.Renewed(sent, lasts)
+	}
+}
+
 // Renewed says that the lease lives for at least ttl after sent. It counts from then,
 // since the reply may have been slow. A renewal that gave little is repeated early.
 func (k *Keeper) Renewed(sent time.Time, ttl time.Duration) {
@@ -58,10 +69,9 @@ func (k *Keeper) Renewed(sent time.Time, ttl time.Duration) {
 	}
 }
 
-// Failed says that the renewal sent at sent did not succeed.
-func (k *Keeper) Failed(sent, now time.Time, f *Failure) {
-	if f.Kind == LeaseGone {
-		k.Lease.update(func(s *standing) { s.lost = errLeaseGone })
+func (k *Keeper) failed(sent, now time.Time, f *store.Failure) {
+	if f.Kind == store.LeaseGone || f.Kind == store.LeaseDropped {
+		k.Lease.update(func(s *standing) { s.lost = leaseLoss(f) })
 	} else if sent.After(k.renewed) {
 		k.Lease.update(func(s *standing) { s.trouble = f.Err })
 		if k.retry.fail(f, now, k.spacing(), k.rng); k.retry.At.Before(k.next) {

@@ -1,20 +1,16 @@
 package rules
 
 import (
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"time"
-)
 
-// Package etcdlock exports and documents these.
-var (
-	ErrLost        = errors.New("etcdlock: hold was lost")
-	ErrUnavailable = errors.New("etcdlock: etcd is unavailable")
+	"github.com/keylock/keylock"
+	"github.com/keylock/keylock/cluster/store"
 )
 
 // Unavailable is the error of a request that the store let down.
-func Unavailable(why error) error { return fmt.Errorf("%w: %w", ErrUnavailable, why) }
+func Unavailable(why error) error { return fmt.Errorf("%w: %w", keylock.ErrUnavailable, why) }
 
 func withCause(err, cause error) error {
 	if cause == nil {
@@ -23,32 +19,13 @@ func withCause(err, cause error) error {
 	return fmt.Errorf("%w; the last error was: %w", err, cause)
 }
 
-// A Failure is a call to the store that did not succeed. It may have been applied all the same.
-type Failure struct {
-	Kind Kind
-	Err  error
-}
-
-// A Kind says what to do about a Failure.
-type Kind uint8
-
-// The kinds of Failure.
-const (
-	Passing    Kind = iota // ask again
-	Silence                // ask again for less, and wait longer
-	TooManyOps             // ask for fewer
-	TooLarge               // ask for less
-	LeaseGone
-	Final // asking again would change nothing
-)
-
 // Timing is the lengths of time that follow from a lease's.
 type Timing struct{ TTL, Margin time.Duration }
 
 // Beat is how often a lease is renewed.
 func (t Timing) Beat() time.Duration { return t.TTL / 5 }
 
-// Grace is the longest pause before a retry, and how long news that is owed may take.
+// Grace is the longest pause before a retry, and how long a look may take.
 func (t Timing) Grace() time.Duration { return min(t.Beat()/2, 2*time.Second) }
 
 // Patience is how long the next call that retry paces may take.
@@ -68,10 +45,10 @@ const firstPause = 25 * time.Millisecond
 
 // fail doubles the pause. The jitter keeps retries out of step with a client that
 // takes its servers in turn, one of which is dead.
-func (r *Retry) fail(f *Failure, now time.Time, longest time.Duration, rng *rand.Rand) {
+func (r *Retry) fail(f *store.Failure, now time.Time, longest time.Duration, rng *rand.Rand) {
 	r.pause = min(longest, max(firstPause, 2*r.pause))
 	r.At, r.err = now.Add(jitter(r.pause, rng)), f.Err
-	if f.Kind == Silence {
+	if f.Kind == store.Silence {
 		r.silences++
 	}
 }

@@ -1,7 +1,6 @@
 // Package rules is what a lock on any leased store needs: requests and their stages,
 // batches, leases and retries. Events and the time go in, and [Effects] come out. It
-// has no goroutine, clock or I/O, and leaves who holds a key to whoever calls
-// [Machine.Join] and [Machine.Grant].
+// has no goroutine, clock or I/O, and leaves who holds a key to the store.
 package rules
 
 import (
@@ -15,15 +14,19 @@ import (
 	"github.com/google/btree"
 
 	"github.com/keylock/keylock"
+	"github.com/keylock/keylock/cluster/store"
+	"github.com/keylock/keylock/internal/keycheck"
 )
 
 // Effects is what a Machine asks for. No method may block or call the Machine back.
 // Each call to the store is answered once, by the method named.
 type Effects interface {
-	GrantLease(patience time.Duration)       // LeaseGranted or LeaseFailed
+	Open(patience time.Duration)             // Opened
 	Revoke(l *Lease, patience time.Duration) // Revoked
-	Write(b *Batch)                          // Written or WriteFailed
+	Write(b store.Batch)                     // Written
 	Keep(k *Keeper) (stop func())            // runs k apart from the Machine
+	Granted(r *Request)                      // has r warned by the newest Keeper; comes before its answer
+	Trouble() error                          // as the store's status has it
 }
 
 // HandOver is how long closing goes on trying to give keys back, even in a hurry.
@@ -33,8 +36,6 @@ const HandOver = time.Second
 // [Machine.Advance] first; after any number of events, call [Machine.Proceed].
 type Machine struct {
 	Timing
-	// Withdrawn is told of each record that is to be deleted.
-	Withdrawn func(ID)
 
 	effects Effects
 	rng     *rand.Rand
@@ -42,9 +43,12 @@ type Machine struct {
 	wake    time.Time
 	trouble *Retry // of the kind of call that failed last
 
-	arrivals         uint64
+	counter, seq     uint64    // of the latest request to arrive, and to be queued
 	waiting, holding list.List // of *Request: those with a key still to get, and with one got
-	sent             map[ID]*Request
+	sent             map[store.ID]*Request
+	keys             map[string]*key
+	gates            map[gateName]*gate
+	scheduled        *btree.BTreeG[*gate] // those with no scout out
 	deadlines        *btree.BTreeG[*Request]
 	tally            tally
 
@@ -59,17 +63,15 @@ type Machine struct {
 	done, cutShort      bool
 }
 
-// New returns an idle Machine. overhead is about how many bytes the store needs to name a record.
-func New(timing Timing, overhead int, rng *rand.Rand, effects Effects) *Machine {
+// New returns an idle Machine.
+func New(timing Timing, rng *rand.Rand, effects Effects) *Machine {
 	return &Machine{
 		Timing: timing, effects: effects, rng: rng,
-		sent: map[ID]*Request{}, deadlines: btree.NewG(8, dueBefore), tally: tally{keys: map[string]int{}},
-		writer: writer{overhead: overhead, maxOps: maxBatchOps, maxBytes: maxBatchBytes},
+		sent: map[store.ID]*Request{}, keys: map[string]*key{}, deadlines: btree.NewG(8, dueBefore),
+		gates: map[gateName]*gate{}, scheduled: btree.NewG(8, gateBefore),
+		writer: writer{maxOps: maxBatchOps, maxBytes: maxBatchBytes},
 	}
 }
-
-// Now is the time given to Advance.
-func (m *Machine) Now() time.Time { return m.now }
 
 // Advance sets the time, and ends the lease and the waits that it has passed.
 func (m *Machine) Advance(now time.Time) {
@@ -79,7 +81,7 @@ func (m *Machine) Advance(now time.Time) {
 	}
 	for r, ok := m.deadlines.Min(); ok && !r.due.After(now); r, ok = m.deadlines.Min() {
 		if r.stage == Waiting {
-			m.End(r, r.Blame(r.Awaited(), keylock.ErrTimeout))
+			m.End(r, keycheck.AtIndex(r.Indexes[r.awaited()], keylock.ErrTimeout))
 		} else {
 			m.End(r, Unavailable(withCause(fmt.Errorf("no answer within %v", r.due.Sub(r.Began)), m.Trouble())))
 		}
@@ -87,24 +89,27 @@ func (m *Machine) Advance(now time.Time) {
 }
 
 // Proceed starts whatever the present state calls for, and returns when to come back
-// if no event does, or the zero time. Requests are held back unless mayPut.
-func (m *Machine) Proceed(mayPut bool) (wake time.Time) {
+// if no event does, or the zero time.
+func (m *Machine) Proceed() (wake time.Time) {
 	if m.done {
 		return time.Time{}
 	}
+	m.tendGates()
 	m.takeLease()
 	m.revokeLeases()
-	m.write(mayPut)
-	m.finishClosing()
+	m.write()
+	if m.finishClosing(); m.done {
+		m.dropLeaves(0)
+	}
 	if r, ok := m.deadlines.Min(); ok {
-		m.Reached(r.due)
+		m.reached(r.due)
 	}
 	wake, m.wake = m.wake, time.Time{}
 	return wake
 }
 
-// Reached reports whether at has come. If not, the next Proceed asks to be woken by then.
-func (m *Machine) Reached(at time.Time) bool {
+// reached reports whether at has come. If not, the next Proceed asks to be woken by then.
+func (m *Machine) reached(at time.Time) bool {
 	if !at.After(m.now) {
 		return true
 	}
@@ -114,16 +119,16 @@ func (m *Machine) Reached(at time.Time) bool {
 	return false
 }
 
-// BackOff notes that the kind of call which retry paces has failed.
-func (m *Machine) BackOff(retry *Retry, f *Failure) {
+// backOff notes that the kind of call which retry paces has failed.
+func (m *Machine) backOff(retry *Retry, f *store.Failure) {
 	retry.fail(f, m.now, m.Grace(), m.rng)
 	m.trouble = retry
 }
 
 // Trouble is the last error from the store, or nil if such a call has since succeeded.
 func (m *Machine) Trouble() error {
-	if m.trouble == nil {
-		return nil
+	if m.trouble == nil || m.trouble.err == nil {
+		return m.effects.Trouble()
 	}
 	return m.trouble.err
 }
@@ -132,7 +137,7 @@ func (m *Machine) Trouble() error {
 func (m *Machine) Close() {
 	if !m.closing() {
 		m.closedAt = m.now
-		m.FailWaiters(keylock.ErrClosed)
+		m.failWaiters(keylock.ErrClosed)
 	}
 }
 
@@ -154,14 +159,14 @@ func (m *Machine) finishClosing() {
 	if !m.closing() {
 		return
 	}
-	tried := m.Reached(m.closedAt.Add(HandOver))
+	tried := m.reached(m.closedAt.Add(HandOver))
 	m.leases = slices.DeleteFunc(m.leases, func(l *Lease) bool {
-		return tried && l.holders == 0 && m.Reached(l.standing.Load().until.Add(m.Margin))
+		return tried && l.holders == 0 && m.reached(l.standing.Load().until.Add(m.Margin))
 	})
 	switch {
 	case len(m.leases) == 0 && (!m.granting || tried):
 		m.done = true
-	case !m.hurriedAt.IsZero() && (m.holding.Len() > 0 || m.Reached(m.hurriedAt.Add(HandOver))):
+	case !m.hurriedAt.IsZero() && (m.holding.Len() > 0 || m.reached(m.hurriedAt.Add(HandOver))):
 		m.lose(m.lease, errClosed)
 		m.done, m.cutShort = true, true
 	}
