@@ -26,7 +26,7 @@ func doValueReturnsWhatFnDid(t *testing.T, s subject) {
 }
 
 func priorityReordersALineOrIsRefused(t *testing.T, s subject) {
-	if _, inProcess := s.Subject.(Locker); !inProcess {
+	if _, inProcess := s.Subject.(InProcess); !inProcess {
 		for _, take := range doerTakers(s) {
 			requireNoPriority(t, func(opt keylock.Option) error { return take(t.Context(), "k", mustNotRun, opt) })
 		}
@@ -74,13 +74,10 @@ func refreshKeepsAFixedLimit(_ *testing.T, s subject) {
 }
 
 func unlockAsFreesOnlyItsLike(t *testing.T, s subject) {
-	l := having[interface {
-		Locker
-		UnlockAs(string, ...keylock.Option) bool
-	}](s, "able to unlock by key")
+	l, ctx := s.Subject, t.Context()
 	read, write := keylock.Shared(), keylock.Exclusive()
 
-	stale := keylock.Must(l.TryLock("k", write))
+	stale := keylock.Must(l.Lock(ctx, "k", write))
 	reader := s.start("k", read)
 	assert.False(t, l.UnlockAs("k", read), "a stray read unlock")
 	assert.False(t, l.UnlockAs("k"), "one permit is not Exclusive")
@@ -91,9 +88,9 @@ func unlockAsFreesOnlyItsLike(t *testing.T, s subject) {
 	s.awaitCounts(1, 0)
 	assert.False(t, l.UnlockAs("k", read), "a callback's hold")
 
-	keylock.Must(l.TryLock("k", read, keylock.Label("first")))
-	keylock.Must(l.TryLock("k", read, keylock.Label("second")))
-	keylock.Must(l.TryLock("k", read, keylock.Label("third")))
+	keylock.Must(l.Lock(ctx, "k", read, keylock.Label("first")))
+	keylock.Must(l.Lock(ctx, "k", read, keylock.Label("second")))
+	keylock.Must(l.Lock(ctx, "k", read, keylock.Label("third")))
 	require.True(t, l.UnlockAs("k", read, keylock.Label("second")))
 	require.True(t, l.UnlockAs("k", read))
 	assert.False(t, l.UnlockAs("k", read, keylock.Label("first")), "the oldest went first")

@@ -1,4 +1,4 @@
-// Package doertest is the table of behaviour tests that every keylock.Doer passes.
+// Package doertest is the table of behaviour tests that every keylock.Locker passes.
 package doertest
 
 import (
@@ -14,7 +14,7 @@ import (
 
 // A Subject is a coordinator with one permit per key.
 type Subject interface {
-	keylock.Doer[string]
+	keylock.Locker[string]
 	Stats() keylock.Stats
 }
 
@@ -34,16 +34,14 @@ func Run(t *testing.T, wrap func(*testing.T, func(*testing.T)), newSubject func(
 // A Taker runs fn under one key, by way of one of a coordinator's calls.
 type Taker func(ctx context.Context, key string, fn func(context.Context) error, opts ...keylock.Option) error
 
-// A Locker is an in-process coordinator.
-type Locker interface {
-	keylock.Doer[string]
-	Lock(context.Context, string, ...keylock.Option) (keylock.Hold, error)
-	LockAll(context.Context, []string, ...keylock.Option) (keylock.Hold, error)
+// InProcess is a coordinator that is no cluster's.
+type InProcess interface {
+	keylock.Locker[string]
 	TryLock(string, ...keylock.Option) (keylock.Hold, error)
 }
 
 // Takers returns a Taker for each call of l that takes options.
-func Takers(l Locker) map[string]Taker {
+func Takers(l InProcess) map[string]Taker {
 	all := doerTakers(l)
 	for name, lock := range map[string]func(context.Context, string, ...keylock.Option) (keylock.Hold, error){
 		"Lock": l.Lock,

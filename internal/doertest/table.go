@@ -15,6 +15,9 @@ import (
 )
 
 var table = map[string]func(*testing.T, subject){
+	"a hold's context ends on release": holdsContextEndsOnRelease,
+	"Unlock ends the oldest hold":      unlockEndsTheOldestHold,
+	"tokens grow, or are absent":       tokensGrowOrAreAbsent,
 	"CallbackGetsContextAndKeepsError": callbackGetsContextAndKeepsError,
 	"ServesInArrivalOrder":             servesInArrivalOrder,
 	"KeysAreIndependent":               keysAreIndependent,
