@@ -1,0 +1,211 @@
+// Package redis tests redislock against real servers.
+package redis
+
+import (
+	"context"
+	"crypto/rand"
+	"flag"
+	"io"
+	"net"
+	"os"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/keylock/keylock"
+	"github.com/keylock/keylock/cluster"
+	"github.com/keylock/keylock/internal/storetest"
+	"github.com/keylock/keylock/lab/internal/redisserver"
+	"github.com/keylock/keylock/redislock"
+)
+
+const (
+	patience = 30 * time.Second // for what should happen at once
+	shortTTL = 3 * time.Second
+	longTTL  = 5 * time.Minute // so that nothing is put right by a renewal, or by a lease running out
+)
+
+type config = redislock.Config
+
+var eventually = storetest.Eventually
+
+func TestMain(m *testing.M) {
+	if err := flag.Set("test.parallel", "12"); err != nil { // the tests mostly wait
+		panic(err)
+	}
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
+}
+
+func needServer(t *testing.T) {
+	if _, err := redisserver.Program(); err != nil {
+		require.Empty(t, os.Getenv("CI"), err)
+		t.Skip(err)
+	}
+}
+
+func startServer(t *testing.T, port, config string, args ...string) *redisserver.Server {
+	needServer(t)
+	server, err := redisserver.Start(port, config, args...)
+	require.NoError(t, err)
+	t.Cleanup(server.Close)
+	return server
+}
+
+// A site is a server and a prefix in it.
+type site struct {
+	*redisserver.Server
+	t      *testing.T
+	prefix string
+}
+
+func newSite(t *testing.T) *site {
+	return &site{startServer(t, "", redisserver.Plain), t, "test"}
+}
+
+// anySite makes do with miniredis, which cannot serve the guards.
+func anySite(t *testing.T) *site {
+	if _, err := redisserver.Program(); err != nil && os.Getenv("CI") == "" {
+		t.Log(err, "so this runs on miniredis")
+		return miniSite(t)
+	}
+	return newSite(t)
+}
+
+func miniSite(t *testing.T) *site {
+	s := &site{&redisserver.Server{Addr: miniredis.RunT(t).Addr()}, t, "test"}
+	s.Admin = s.client(redis.Options{})
+	return s
+}
+
+func (s *site) hash() string { return "{" + s.prefix + "}" }
+
+func (s *site) do(args ...any) {
+	s.t.Helper()
+	require.NoError(s.t, s.Admin.Do(s.t.Context(), args...).Err())
+}
+
+func (s *site) client(opts redis.Options, hooks ...redis.Hook) *redis.Client {
+	if opts.Addr == "" {
+		opts.Addr = s.Addr
+	}
+	client := redis.NewClient(&opts)
+	for _, hook := range hooks {
+		client.AddHook(hook)
+	}
+	s.t.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+// quick makes a process with no guards, whose lease plays no part.
+func (s *site) quick(hooks ...redis.Hook) *cluster.Coordinator {
+	return s.on(s.client(redis.Options{}, hooks...), config{TTL: longTTL, UnsafeNoGuards: true})
+}
+
+func (s *site) on(client redis.UniversalClient, cfg config) *cluster.Coordinator {
+	cfg.Prefix = s.prefix
+	c, err := redislock.New(client, cfg)
+	require.NoError(s.t, err)
+	s.t.Cleanup(func() {
+		ctx, cancel := context.WithCancel(context.Background())
+		cancel()
+		_ = c.Close(ctx)
+		assert.Zero(s.t, c.Stats().Waiters)
+	})
+	return c
+}
+
+func nothing(context.Context) error { return nil }
+
+func lock(t *testing.T, c *cluster.Coordinator, key string, opts ...keylock.Option) keylock.Hold {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	hold, err := c.Lock(ctx, key, opts...)
+	require.NoError(t, err)
+	t.Cleanup(hold.Release)
+	return hold
+}
+
+// settle returns once Redis has all that c has released.
+func settle(t *testing.T, c *cluster.Coordinator) { lock(t, c, rand.Text()).Release() }
+
+// queue returns once a call stands in line. granted waits for its hold.
+func queue(t *testing.T, c *cluster.Coordinator, key string) (granted func() keylock.Hold) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	before, done := c.Stats().Contended, make(chan error, 1)
+	var hold keylock.Hold
+	go func() {
+		defer cancel()
+		var err error
+		hold, err = c.Lock(ctx, key)
+		context.AfterFunc(t.Context(), hold.Release)
+		done <- err
+	}()
+	eventually(t, "a waiter", func() bool { return c.Stats().Contended > before })
+	return func() keylock.Hold {
+		t.Helper()
+		require.NoError(t, <-done)
+		return hold
+	}
+}
+
+// A cable passes connections on to a server, and while it is cut loses all that they carry.
+type cable struct {
+	addr   string
+	target atomic.Value
+	cut    atomic.Bool
+	deaf   atomic.Bool // only what the server sends is lost
+}
+
+func newCable(t *testing.T, target string) *cable {
+	l := keylock.Must(net.Listen("tcp", "127.0.0.1:0"))
+	t.Cleanup(func() { _ = l.Close() })
+	c := &cable{addr: l.Addr().String()}
+	c.target.Store(target)
+	go func() {
+		for near, err := l.Accept(); err == nil; near, err = l.Accept() {
+			far, err := net.Dial("tcp", c.target.Load().(string))
+			if err != nil {
+				_ = near.Close()
+				continue
+			}
+			go carry(far, near, c.cut.Load)
+			go carry(near, far, func() bool { return c.cut.Load() || c.deaf.Load() })
+		}
+	}()
+	return c
+}
+
+func carry(to io.WriteCloser, from io.Reader, loses func() bool) {
+	defer to.Close()
+	buf := make([]byte, 32<<10)
+	for n, err := from.Read(buf); err == nil; n, err = from.Read(buf) {
+		if !loses() {
+			_, _ = to.Write(buf[:n])
+		}
+	}
+}
+
+// A trick stands between a client and each run of the script. request is its argument.
+type trick func(ctx context.Context, request string, cmd redis.Cmder, send redis.ProcessHook) error
+
+func (f trick) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		if args := cmd.Args(); args[0] == "evalsha" || args[0] == "eval" {
+			return f(ctx, string(args[4].([]byte)), cmd, next)
+		}
+		return next(ctx, cmd)
+	}
+}
+
+func (trick) DialHook(next redis.DialHook) redis.DialHook { return next }
+func (trick) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}

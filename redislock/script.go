@@ -1,0 +1,183 @@
+package redislock
+
+// What passes between this package and lines.lua.
+
+import (
+	"context"
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/keylock/keylock"
+	"github.com/keylock/keylock/cluster/store"
+)
+
+//go:embed lines.lua
+var source string
+
+var script = redis.NewScript(source)
+
+// maxCount is the largest number that survives the script's JSON. Larger permits and
+// weights count as this, which never grants more.
+const maxCount = 1e14 - 1
+
+// text is any bytes. It is percent-encoded, since JSON would change invalid UTF-8.
+type text string
+
+func (t text) MarshalText() ([]byte, error) { return []byte(url.PathEscape(string(t))), nil }
+
+func (t *text) UnmarshalText(escaped []byte) error {
+	plain, err := url.PathUnescape(string(escaped))
+	*t = text(plain)
+	return err
+}
+
+type request struct {
+	Op        string   `json:"op"`
+	TTL       int64    `json:"ttl"` // ms
+	Unguarded bool     `json:"unguarded,omitempty"`
+	Leaves    []string `json:"leaves,omitempty"` // with any op
+
+	Lease string `json:"lease,omitempty"`
+	cursor
+	Name    text   `json:"name,omitempty"`
+	Channel string `json:"channel,omitempty"`
+	Batch   int64  `json:"batch"`
+	Joins   []join `json:"joins,omitempty"`
+
+	Keys  []text `json:"keys,omitempty"`
+	From  string `json:"from,omitempty"`
+	Busy  bool   `json:"busy,omitempty"`
+	Limit int    `json:"limit"`
+}
+
+// A cursor is how far a process knows its lease to have come. Redis has forgotten
+// something if it is in another era, or behind.
+type cursor struct {
+	Era   string `json:"era,omitempty"`
+	Known int64  `json:"known"` // the last batch
+	Heard int64  `json:"heard"` // the last entry of the log
+}
+
+type join struct {
+	Seq     uint64  `json:"seq"`
+	Mode    string  `json:"mode"`
+	Weight  int64   `json:"weight"`
+	Try     bool    `json:"try,omitempty"`
+	Label   text    `json:"label,omitempty"`
+	Keys    []text  `json:"keys"`
+	Permits []int64 `json:"permits"`
+}
+
+func newJoin(r *store.Request) join {
+	j := join{Seq: r.Seq, Mode: "weighted", Weight: min(int64(r.Weight), maxCount), Try: r.IsTry(), Label: text(r.Label)}
+	if r.Shared {
+		j.Mode = "shared"
+	} else if r.Exclusive {
+		j.Mode = "exclusive"
+	}
+	for _, c := range r.Claims {
+		j.Keys, j.Permits = append(j.Keys, text(c.Key)), append(j.Permits, min(int64(c.Permits), maxCount))
+	}
+	return j
+}
+
+func leaseName(lease int64) string { return strconv.FormatInt(lease, 36) }
+
+func recordNames(ids []store.ID) []string {
+	names := make([]string, len(ids))
+	for i, id := range ids {
+		names[i] = leaseName(id.Lease) + ":" + strconv.FormatUint(id.Seq, 10)
+	}
+	return names
+}
+
+type reply struct {
+	Era    string
+	Closed int64 // ms until anything is granted,
+	Why    string
+	Wake   int64 // and until a call would have work to do; 0 for never
+	More   bool  // it has some now
+	InUse  int
+
+	Lives                bool // the lease
+	Batch, Logged, Heard int64
+	News                 []news
+
+	Keys  []text
+	Lines []line
+	Next  string
+}
+
+type news struct {
+	Seq        uint64
+	Token      int64 `json:",string"`
+	Claims     []int
+	Busy, Gone bool
+
+	first bool // it answers a join, and so lists every claim that holds
+}
+
+type line struct {
+	Holding, Waiting int
+	Permits, Taken   int64
+	Holders, Waiters []place
+}
+
+type place struct {
+	Record, Mode string
+	Token        int64 `json:",string"`
+	Weight, Age  int64
+	Name, Label  text
+}
+
+// call runs the script. The client may ignore ctx, so the command is left behind if need be.
+func (b *backend) call(ctx context.Context, patience time.Duration, req request) (r reply, _ *store.Failure) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	req.TTL, req.Unguarded = b.TTL.Milliseconds(), b.unguarded
+	arg, done := keylock.Must(json.Marshal(req)), make(chan *redis.Cmd, 1)
+	go func() { done <- script.Run(ctx, b.client, []string{b.hash}, arg) }()
+	var err error
+	select {
+	case cmd := <-done:
+		var answer string
+		if answer, err = cmd.Text(); err == nil {
+			err = json.Unmarshal([]byte(answer), &r)
+		}
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	if err != nil {
+		return r, b.failure(err)
+	}
+	b.noteSuccess(&r)
+	return r, nil
+}
+
+// passing are the refusals that a server gives only for a while.
+var passing = []string{"LOADING", "BUSY", "TRYAGAIN", "CLUSTERDOWN", "MASTERDOWN", "NOREPLICAS", "MISCONF", "OOM", "NOSCRIPT", "max number of clients"}
+
+func (b *backend) failure(err error) *store.Failure {
+	says := func(word string) bool { return strings.Contains(err.Error(), word) } // Redis 6 wraps a script's errors
+	_, refused := errors.AsType[redis.Error](err)
+	switch {
+	case errors.Is(err, redis.ErrClosed):
+		return &store.Failure{Kind: store.Final, Err: fmt.Errorf("%w: %w", keylock.ErrUnavailable, err)}
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
+		// Not wrapped, or it would pass for the end of the caller's own ctx.
+		return &store.Failure{Kind: store.Silence, Err: fmt.Errorf("no answer from Redis (%s)", err.Error())}
+	// A server that has served this process and is now a replica, or lacks the slot, is in a failover.
+	case !refused, slices.ContainsFunc(passing, says), (says("READONLY") || says("MOVED")) && b.served.Load():
+		return &store.Failure{Err: fmt.Errorf("failed to run the script on Redis: %w", err)}
+	}
+	return &store.Failure{Kind: store.Final, Err: fmt.Errorf("redislock: Redis refused the script on key %q: %w", b.hash, err)}
+}
