@@ -359,7 +359,7 @@ end
 function ops.write()
   if not inStep or ask.batch < lease.batch then return end -- a late batch must not bring a record back
   local news = {}
-  if ask.joins or lease.swept < ask.heard then edit(leaseField).batch = ask.batch end
+  if ask.joins or ask.leaves or lease.swept < ask.heard then edit(leaseField).batch = ask.batch end
   sweep(ask.lease, lease, ask.heard)
   for i, r in ipairs(ask.joins or {}) do news[i] = join(r) end
   reply.heard = math.min(lease.logged, ask.heard + 200)

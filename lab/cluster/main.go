@@ -1,4 +1,4 @@
-// Cluster shows etcdlock surviving the death of a process. It starts an etcd on
+// Cluster shows a cluster surviving the death of a process. It starts an etcd or a Redis on
 // loopback and three workers that move money between account files, kills one while
 // it holds two accounts, and checks that the others take over and no money is lost.
 package main
@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/keylock/keylock/lab/internal/embedded"
+	"github.com/keylock/keylock/lab/internal/redisserver"
 )
 
 const (
@@ -33,8 +34,9 @@ func main() {
 		err = work(ctx, job)
 	} else {
 		endpoints := flag.String("endpoints", "", "comma-separated `addresses` of an etcd to use, instead of an embedded one")
+		onRedis := flag.Bool("redis", false, "use a redis-server from the PATH instead of etcd, and restart it empty")
 		flag.Parse()
-		err = run(ctx, strings.Fields(strings.ReplaceAll(*endpoints, ",", " ")), os.Stdout)
+		err = run(ctx, *onRedis, strings.Fields(strings.ReplaceAll(*endpoints, ",", " ")), os.Stdout)
 	}
 	stop()
 	if err != nil {
@@ -43,8 +45,19 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, endpoints []string, out io.Writer) error {
-	if len(endpoints) == 0 {
+func run(ctx context.Context, onRedis bool, endpoints []string, out io.Writer) (err error) {
+	var redis *redisserver.Server
+	store := "etcd"
+	switch {
+	case onRedis && len(endpoints) > 0:
+		return errors.New("-redis starts a server of its own, so it takes no -endpoints")
+	case onRedis:
+		if redis, err = redisserver.Start("", redisserver.Plain); err != nil {
+			return err
+		}
+		defer redis.Close()
+		store, endpoints = "redis", []string{redis.Addr}
+	case len(endpoints) == 0:
 		etcd, err := embedded.Start(1)
 		if err != nil {
 			return err
@@ -63,12 +76,15 @@ func run(ctx context.Context, endpoints []string, out io.Writer) error {
 		}
 	}
 
-	fmt.Fprintf(out, "%d workers move money between %d account files, with etcd at %s and a TTL of %v.\n", workers, len(accounts), strings.Join(endpoints, ","), ttl)
+	fmt.Fprintf(out, "%d workers move money between %d account files, with %s at %s and a TTL of %v.\n", workers, len(accounts), store, strings.Join(endpoints, ","), ttl)
 	ctx, cancel := context.WithTimeoutCause(ctx, giveUp, fmt.Errorf("not done after %v", giveUp))
 	defer cancel()
-	c, err := hire(ctx, job{Endpoints: endpoints, Prefix: "/keylock-demo/" + rand.Text(), Dir: dir})
+	c, err := hire(ctx, job{Store: store + "://" + strings.Join(endpoints, ","), Prefix: "/keylock-demo/" + rand.Text(), Dir: dir})
 	if err == nil {
 		err = killAndWatch(c, out)
+	}
+	if err == nil && onRedis {
+		err = restartAndWatch(c, redis, out)
 	}
 	if err = errors.Join(err, c.dismiss(err != nil)); err != nil {
 		return err
@@ -99,6 +115,19 @@ func killAndWatch(c *crew, out io.Writer) error {
 	resumed := time.Now()
 	if _, made, err = c.await(func(event) bool { return time.Since(resumed) > time.Second }); err == nil {
 		fmt.Fprintf(out, "The two that are left made %d more transfers in the next second.\n", made)
+	}
+	return err
+}
+
+func restartAndWatch(c *crew, redis *redisserver.Server, out io.Writer) error {
+	if err := redis.Restart(); err != nil {
+		return err
+	}
+	restarted := time.Now()
+	fmt.Fprintln(out, "Killed Redis, and started it again with no data.")
+	next, _, err := c.await(func(e event) bool { return e.Token > restarted.UnixMicro() }) // its tokens follow the clock
+	if err == nil {
+		fmt.Fprintf(out, "%.1f s later it grants again, and worker %d holds %v with token %d.\n", time.Since(restarted).Seconds(), next.Worker, next.Accounts, next.Token)
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,11 +12,7 @@ import (
 	"path/filepath"
 	"strconv"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
-
 	"github.com/keylock/keylock"
-	"github.com/keylock/keylock/etcdlock"
-	"github.com/keylock/keylock/lab/internal/embedded"
 )
 
 const (
@@ -27,9 +24,8 @@ const (
 var accounts = []string{"acct0", "acct1", "acct2", "acct3", "acct4", "acct5"}
 
 type job struct {
-	Worker      int
-	Endpoints   []string
-	Prefix, Dir string
+	Worker             int
+	Store, Prefix, Dir string
 }
 
 // An event is a worker's report from inside a hold.
@@ -46,27 +42,23 @@ func work(ctx context.Context, encoded string) (err error) {
 	if err := json.Unmarshal([]byte(encoded), &j); err != nil {
 		return err
 	}
-	client, err := clientv3.New(embedded.ClientConfig(j.Endpoints))
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	locks, err := etcdlock.New(client, etcdlock.Config{Prefix: j.Prefix, TTL: ttl})
+	locks, closeLocks, err := openLocks(j.Store, j.Prefix)
 	if err != nil {
 		return err
 	}
 	defer func() {
 		ctx, cancel := context.WithTimeout(context.Background(), ttl)
 		defer cancel()
-		if closeErr := locks.Close(ctx); err == nil {
-			err = closeErr
-		}
+		err = cmp.Or(err, closeLocks(ctx))
 	}()
 
 	ctx, stop := context.WithCancel(ctx)
 	go func() { _, _ = io.Copy(io.Discard, os.Stdin); stop() }()
 	for n := 0; err == nil; n++ {
 		err = j.transfer(ctx, locks, j.Worker == victim && n == stallAfter)
+		if errors.Is(err, keylock.ErrLost) || errors.Is(err, keylock.ErrUnavailable) {
+			err = nil // the transfer was made whole, or not at all
+		}
 	}
 	if errors.Is(err, context.Canceled) {
 		return nil
@@ -74,14 +66,16 @@ func work(ctx context.Context, encoded string) (err error) {
 	return fmt.Errorf("worker %d: %w", j.Worker, err)
 }
 
-// transfer takes a Doer, so it would work on a keylock.Coordinator just as well.
 func (j job) transfer(ctx context.Context, locks keylock.Doer[string], stall bool) error {
 	pick := rand.Perm(len(accounts))
 	from, to := accounts[pick[0]], accounts[pick[1]]
 	return locks.DoAll(ctx, []string{from, to}, func(ctx context.Context) error {
 		a, errA := readBalance(j.Dir, from)
 		b, errB := readBalance(j.Dir, to)
-		token, _ := etcdlock.Token(ctx, from)
+		token, ok := keylock.Token(ctx, from)
+		if !ok {
+			return errors.New("the hold has no token")
+		}
 		report := json.NewEncoder(os.Stdout).Encode(event{Worker: j.Worker, Accounts: []string{from, to}, Token: token, Stalled: stall})
 		if stall {
 			<-ctx.Done()

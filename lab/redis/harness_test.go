@@ -98,6 +98,7 @@ func (s *site) client(opts redis.Options, hooks ...redis.Hook) *redis.Client {
 	for _, hook := range hooks {
 		client.AddHook(hook)
 	}
+	plantedBug(client)
 	s.t.Cleanup(func() { _ = client.Close() })
 	return client
 }

@@ -1,0 +1,69 @@
+package redis
+
+import (
+	"context"
+	"flag"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+
+	"github.com/keylock/keylock"
+)
+
+var plant = flag.Bool("plant", false, "run a test with each planted bug, and require that it fails")
+
+const bugVariable = "KEYLOCK_PLANTED_BUG"
+
+// Each bug is an edit of the real script, and the test that must catch it.
+var bugs = map[string]struct{ old, new, test string }{
+	"an emptied server grants at once": {"  beginEra('Redis is new or has been emptied')", "beginEra(''); state.closed = nil", "Forgotten/flush"},
+	"a restart goes unnoticed":         {"replid and replid ~= state.replid", "false", "Forgotten/old_file"},
+	"a process that is ahead is believed": {
+		"lease.batch < ask.known or lease.logged < ask.heard", "false", "StillKnows/restore",
+	},
+	"tokens start again":                   {", micros, opens * 1000))", "))", "Forgotten/flush"},
+	"tokens are rounded":                   {"token = string.format('%d', math.max(", "token = string.format('%.14g', math.max(", "Agrees"},
+	"a late batch is applied":              {" or ask.batch < lease.batch", "", "Agrees"},
+	"a batch of leaves is not counted":     {"ask.joins or ask.leaves or", "ask.joins or", "Agrees"},
+	"a join is applied twice":              {"r.seq <= lease.seq", "false", "Agrees"},
+	"a grant in a lost reply is lost":      {"  reply.news = news[1] and news\n", "reply.news = news[1] and news; sweep(ask.lease, edit(leaseField), reply.heard)\n", "LostReply"},
+	"a renewal does not find missed news":  {"= lease.batch, lease.logged", "= lease.batch, ask.op == 'renew' and 0 or lease.logged", "WithoutHints/publish"},
+	"the smallest limit does not bind":     {"weight <= limitOf(line, permits)", "weight <= permits", "Agrees"},
+	"the first write needs memory":         {"redis.call('HDEL', hash, found[3] and 'evict' or '')", "", "Maxmemory"},
+	"a dead lease is reaped all at once":   {"dead.first and budget > 0", "dead.first", "Reaping"},
+	"a denied INFO switches the guard off": {"if not ask.unguarded then\n  local info", "if type(redis.pcall('INFO')) == 'string' and not ask.unguarded then\n  local info", "Refusal/info"},
+}
+
+func realScript() string { return string(keylock.Must(os.ReadFile("../../redislock/lines.lua"))) }
+
+// plantedBug has a client run the edited script, in the process that TestPlantedBugs starts.
+func plantedBug(client *redis.Client) {
+	if bug, ok := bugs[os.Getenv(bugVariable)]; ok {
+		edited := strings.Replace(realScript(), bug.old, bug.new, 1)
+		client.AddHook(trick(func(ctx context.Context, _ string, cmd redis.Cmder, send redis.ProcessHook) error {
+			cmd.Args()[0], cmd.Args()[1] = "eval", edited
+			return send(ctx, cmd)
+		}))
+	}
+}
+
+// Without -plant, this only keeps the edits in step with the script.
+func TestPlantedBugs(t *testing.T) {
+	for name, bug := range bugs {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			require.Equal(t, 1, strings.Count(realScript(), bug.old))
+			if *plant {
+				child := exec.CommandContext(t.Context(), os.Args[0], "-test.run", bug.test, "-test.timeout", "2m")
+				child.Env = append(os.Environ(), bugVariable+"="+name)
+				out, _ := child.CombinedOutput()
+				require.Contains(t, string(out), "--- FAIL", "it was not caught")
+				require.NotContains(t, string(out), "compiling script")
+			}
+		})
+	}
+}
