@@ -75,7 +75,7 @@ func (cfg *Config) complete() error {
 	case cfg.Margin >= limit:
 		return invalid("Config.Margin is %v, which leaves no time to renew a lease of %v; want less than %v", cfg.Margin, cfg.TTL, limit)
 	case len(cfg.Name) > maxNameBytes:
-		return invalid("Config.Name has %d bytes, want at most %d", len(cfg.Name), maxNameBytes)
+		return invalid("got a Config.Name %d bytes long, want at most %d", len(cfg.Name), maxNameBytes)
 	}
 	_, err := keylock.New(keylock.Config[string]{Permits: cfg.Permits, PermitsFor: cfg.PermitsFor})
 	return err

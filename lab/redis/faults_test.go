@@ -27,8 +27,12 @@ func TestDeadWaitersCostOneTTLInAll(t *testing.T) {
 	s := newSite(t)
 	hold, line := lock(t, s.quick(), "k"), newCable(t, s.Addr)
 	client := s.client(redis.Options{Addr: line.addr})
+	var closing sync.WaitGroup
+	defer closing.Wait()
 	for range 100 {
-		queue(t, s.on(client, unguarded), "k")
+		dead := s.on(client, unguarded)
+		queue(t, dead, "k")
+		defer closing.Go(func() { _ = dead.Close(t.Context()) }) // together, since each waits for its cut connection
 	}
 	granted := queue(t, s.quick(), "k")
 	line.cut.Store(true)

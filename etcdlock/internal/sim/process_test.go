@@ -118,6 +118,10 @@ func (p *process) Open(patience time.Duration) {
 	p.follower.post(func() { p.view.Follow() })
 	ask(p, patience, func() (int64, *store.Failure) { return p.etcd.grant(), nil }, func(id int64, f *store.Failure) {
 		p.logf("%s gets lease %x", p.name, id)
+		// A slow reply alone is too little: the lease's spare second covers all that patience allows.
+		if p.strikes(stalls, 3) {
+			p.stalledUntil = later(p.stalledUntil, sent.Add(ttl+p.upTo(view.Rounding)))
+		}
 		p.post(func() { p.rules.Opened(id, sent, ttl, f) })
 	})
 }

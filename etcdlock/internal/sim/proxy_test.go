@@ -13,6 +13,7 @@ type proxy struct {
 	deafFrom    time.Time                        // its requests are lost from then
 	repliesFrom time.Time                        // and its replies are kept until then
 	mendedAt    time.Time
+	onlyRenewals bool // other calls pass
 }
 
 // jam lets the proxy's requests pass a little longer, and delivers the replies late.
@@ -22,7 +23,7 @@ func (p *process) jam() {
 	}
 	p.proxy.deafFrom = p.now.Add(beat + p.upTo(beat/4))
 	p.proxy.repliesFrom = p.now.Add(p.upTo(ttl - timing.Margin))
-	p.proxy.mendedAt = p.now.Add(2 * ttl)
+	p.proxy.mendedAt, p.proxy.onlyRenewals = p.now.Add(2*ttl), p.oneIn(2)
 	p.logf("%s's proxy keeps replies for %v", p.name, p.proxy.repliesFrom.Sub(p.now))
 }
 
@@ -52,6 +53,10 @@ func (p *process) keepAlive(lease int64, answer func(*store.Failure)) {
 
 // timeToLive passes through the proxy unshared.
 func (p *process) timeToLive(lease int64, answer func(left int64, f *store.Failure)) {
+	if p.proxy.onlyRenewals {
+		ask(p, beat, func() (int64, *store.Failure) { return p.etcd.timeToLive(lease), nil }, answer)
+		return
+	}
 	reply := answerOnce(p, beat, answer)
 	p.carry(func() {
 		p.forward(func() func() {
