@@ -38,6 +38,8 @@ func (s callSender[K]) hear(v shard.Verdict, _ *outbox) {
 	}
 }
 
+func (callSender[K]) groupName() string { return "" }
+
 // acquire is the way of every call: join the lines, and wait. If it returns no error,
 // run or finish must follow.
 func (r *router[K]) acquire(ctx context.Context, keys []K, opts []Option, by method) (*call[K], error) {

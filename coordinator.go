@@ -256,6 +256,7 @@ func (c *Coordinator[K]) Snapshot(maxKeys int) Snapshot[K] {
 		}
 		total := groups.Total() // last, since asking a group has it report
 		snap.Stats.Groups.setTotals(&total)
+		snap.Stats.OldestActiveHold = max(snap.Stats.OldestActiveHold, snap.Stats.Groups.OldestRunning)
 	}
 	snap.Taken = time.Now()
 	return snap

@@ -181,7 +181,7 @@ func (d *dispatcher[K]) report() {
 func (d *dispatcher[K]) stats() GroupStats {
 	d.report()
 	g, s := d.group, newGroupStats(d.backlog.Figures())
-	s.Name, s.Backlog, s.Blocked = g.name, cap(g.room), int(g.blocked.Load())
+	s.Name, s.Backlog, s.Blocked = g.feed.name, cap(g.room), int(g.blocked.Load())
 	s.setTotals(&d.tally)
 	return s
 }

@@ -63,7 +63,6 @@ func RetryAfter(d time.Duration) error { return retryError{max(0, d)} }
 // go on past an error, handle it inside fn or return [RetryAfter]. A panic is not recovered.
 type Group[K comparable] struct {
 	router *router[K]
-	name   string
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 
@@ -107,9 +106,8 @@ func (c *Coordinator[K]) Group(ctx context.Context, cfg GroupConfig) (*Group[K],
 	}
 	g := &Group[K]{
 		router:  &c.router,
-		name:    cfg.Name,
 		roster:  c.groups.Load(),
-		feed:    feed{batches: make(chan *batch, inboxSize)},
+		feed:    feed{name: cfg.Name, batches: make(chan *batch, inboxSize)},
 		room:    make(chan struct{}, cmp.Or(cfg.Backlog, max(defaultBacklog, cfg.Workers))),
 		inbox:   make(chan event[K], inboxSize),
 		stopped: make(chan struct{}),

@@ -57,6 +57,25 @@ func TestGroupStatsSayWhereEverythingIs(t *testing.T) {
 	})
 }
 
+func TestOnlyWorkCountsAsAnActiveHold(t *testing.T) {
+	inBubble(t, config{}, func(t *testing.T, c *coordinator) {
+		s := newStream(t, c, groupConfig{Name: "orders", Workers: 1})
+		s.give("a1 b1 c1")
+		time.Sleep(time.Hour)
+		hold := mustLock(t, c, "call")
+		time.Sleep(time.Minute)
+		assert.Equal(t, time.Hour+time.Minute, c.Stats().OldestActiveHold)
+		s.end("a1", keylock.RetryAfter(time.Hour))
+		time.Sleep(time.Second)
+		assert.Equal(t, time.Minute+time.Second, c.Stats().OldestActiveHold)
+		hold.Release()
+		assert.Equal(t, time.Second, c.Stats().OldestActiveHold)
+		assert.Equal(t, "orders", c.Inspect("c").Holders[0].Group)
+		s.Stop()
+		s.succeed("b1")
+	})
+}
+
 func TestStatsSumTheGroupsWithUnfinishedWork(t *testing.T) {
 	inBubble(t, config{}, func(t *testing.T, c *coordinator) {
 		idle, a, b := newStream(t, c, groupConfig{}), newStream(t, c, groupConfig{Workers: math.MaxInt}), newStream(t, c, groupConfig{})

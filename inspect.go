@@ -31,6 +31,7 @@ type TicketInfo struct {
 	// Record names the request in a cluster's store, to evict it by. It is empty in process.
 	Record string
 	Task   TaskState
+	Group  string // the Name of a task's group
 }
 
 // A TaskState says what a [Group]'s task is doing with the keys that it has. It is 0 for
@@ -56,7 +57,7 @@ func newKeyInfo[K comparable](l *shard.LineInfo[K], epoch time.Time) KeyInfo[K] 
 	tickets := func(places []shard.PlaceInfo) (infos []TicketInfo) {
 		infos = slices.Grow(infos, len(places))
 		for _, p := range places {
-			infos = append(infos, TicketInfo{Request: Request(p.Terms), Since: epoch.Add(p.Since), Task: TaskState(max(p.Role, shard.Task) - shard.Task)})
+			infos = append(infos, TicketInfo{Request: Request(p.Terms), Since: epoch.Add(p.Since), Group: p.Group, Task: TaskState(max(p.Role, shard.Task) - shard.Task)})
 		}
 		return infos
 	}
@@ -100,6 +101,9 @@ type Stats struct {
 
 	FailedWaitTime         Histogram     // one sample per waiter that left ungranted
 	OldestHold, OldestWait time.Duration // ages at present; 0 if there is none
+	// OldestActiveHold is OldestHold without the time that a Group's tasks spend waiting with
+	// their keys: the age of the oldest call's hold, or of the oldest attempt that is running.
+	OldestActiveHold time.Duration
 
 	// Groups is the sum over the groups with unfinished work, or their largest age. Its
 	// totals are of all groups there have been, and its Name is empty.
@@ -116,7 +120,7 @@ func newStats(t *shard.Totals) Stats {
 		Granted: t.WaitTime.Total(), Contended: t.Contended, TimedOut: t.TimedOut,
 		Canceled: t.Canceled, Rejected: t.Rejected, Evicted: t.Evicted,
 		WaitTime: histogram.Report[Histogram](&t.WaitTime), HoldTime: histogram.Report[Histogram](&t.HoldTime), FailedWaitTime: histogram.Report[Histogram](&t.FailedWaitTime),
-		OldestHold: t.OldestHold, OldestWait: t.OldestWait,
+		OldestHold: t.OldestHold, OldestWait: t.OldestWait, OldestActiveHold: t.OldestCall,
 	}
 }
 
@@ -130,6 +134,7 @@ type GroupStats struct {
 	Blocked                          int // givers waiting for room
 
 	OldestTask        time.Duration // since the oldest unfinished task was given
+	OldestRunning     time.Duration // since the oldest attempt that is in fn began
 	CheckpointRunning time.Duration // since the present one's first attempt began; 0 if there is none
 
 	// Each task that was accepted ends as one of Succeeded, Failed (by its fn or its
@@ -142,7 +147,7 @@ type GroupStats struct {
 func newGroupStats(f backlog.Figures) GroupStats {
 	return GroupStats{
 		Workers: f.Workers, InLine: f.InLine, Ready: f.Ready, Running: f.Running, Retrying: f.Retrying,
-		Checkpoints: f.Checkpoints, OldestTask: f.OldestTask, CheckpointRunning: f.CheckpointRunning,
+		Checkpoints: f.Checkpoints, OldestTask: f.OldestTask, OldestRunning: f.OldestRunning, CheckpointRunning: f.CheckpointRunning,
 	}
 }
 
@@ -163,6 +168,7 @@ func (s *GroupStats) addSize(g *GroupStats) {
 	s.Retrying += g.Retrying
 	s.Checkpoints += g.Checkpoints
 	s.Blocked += g.Blocked
+	s.OldestRunning = max(s.OldestRunning, g.OldestRunning)
 	s.OldestTask, s.CheckpointRunning = max(s.OldestTask, g.OldestTask), max(s.CheckpointRunning, g.CheckpointRunning)
 }
 

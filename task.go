@@ -29,6 +29,8 @@ type taskSender[K comparable] struct{ task *task[K] }
 
 func (s taskSender[K]) hear(v shard.Verdict, out *outbox) { out.add(s.task.feed, report{s, v}) }
 
+func (s taskSender[K]) groupName() string { return s.task.feed.name }
+
 // An event is news for a dispatcher, from anyone but an owner.
 type event[K comparable] struct {
 	kind  eventKind

@@ -33,6 +33,7 @@ type address[K comparable] struct {
 type sender interface {
 	// hear must not block. What may have to wait goes in out.
 	hear(v shard.Verdict, out *outbox)
+	groupName() string
 }
 
 // A message is for an owner. It has a ticket or a question.
@@ -98,6 +99,7 @@ func (t *keyTicket[K]) recycle() {
 
 // A feed is where the verdicts of one group's tasks go.
 type feed struct {
+	name    string // the group's
 	batches chan *batch
 	spares  list.Pool[batch]
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/keylock/keylock"
 )
 
-// Source is a coordinator: in process, striped or on etcd. Its keys can be looked up
+// Source is a coordinator: in process, striped or on a cluster. Its keys can be looked up
 // if it also has the method Inspect(K) keylock.KeyInfo[K].
 type Source[K comparable] interface {
 	Snapshot(maxKeys int) keylock.Snapshot[K]
@@ -104,7 +104,12 @@ func (h *handler[K]) serveJSON(w http.ResponseWriter, r *http.Request) {
 			http.Error(w, "the coordinator has not reached its store yet, so it cannot tell who holds the key", http.StatusServiceUnavailable)
 			return
 		}
-		found := newKeyReport(h.finder.inspect(key), snap.Taken, h.names)
+		info := h.finder.inspect(key)
+		if snap.FreshFor > 0 && info.Permits == 0 && info.NumWaiters == 0 {
+			http.Error(w, "the store did not answer, or the key has no permits", http.StatusServiceUnavailable)
+			return
+		}
+		found := newKeyReport(info, snap.Taken, h.names)
 		report.Lookup = &found
 	}
 	body, err := json.Marshal(report)

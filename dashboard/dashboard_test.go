@@ -1,6 +1,7 @@
 package dashboard_test
 
 import (
+	"context"
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
@@ -172,4 +173,21 @@ func TestKeyIsNotFollowedThroughAPointer(t *testing.T) {
 	dashboard.Handler(&c, dashboard.Config[*struct{ secret string }]{}).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/?format=json", nil))
 	assert.Contains(t, w.Body.String(), `"key":"0x`)
 	assert.NotContains(t, w.Body.String(), "s3cret")
+}
+
+func TestJSONOfGroups(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var c keylock.Coordinator[string]
+		g := keylock.Must(c.Group(t.Context(), keylock.GroupConfig{Name: "a\nb", Workers: 2, Backlog: 3}))
+		require.NoError(t, g.Go("k", func(context.Context) error { return keylock.RetryAfter(time.Hour) }))
+		time.Sleep(time.Minute)
+		w := httptest.NewRecorder()
+		dashboard.Handler(&c, dashboard.Config[string]{}).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/?format=json", nil))
+		const figures = `"workers":2,"backlog":3,"in_line":0,"ready":0,"running":0,"retrying":1,"checkpoints":0,"blocked":0,"oldest_task_seconds":60,` +
+			`"oldest_running_seconds":0,"checkpoint_running_seconds":0,"succeeded":0,"failed":0,"retried":1,"dropped":0,"queue_time":{"count":1,`
+		for _, want := range []string{`"groups":[{"name":"a\\nb",` + figures, `"groups":{"name":"",` + figures, `"task":"retrying","group":"a\\nb"`} {
+			assert.Contains(t, w.Body.String(), want)
+		}
+		g.Stop()
+	})
 }

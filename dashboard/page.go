@@ -18,7 +18,7 @@ var (
 	// Style and script are inline, so that the page needs one route under any path.
 	page   = template.Must(template.New("page").Parse(join("page.html")))
 	style  = join("page.css")
-	script = `"use strict";` + join("dom.js", "text.js", "totals.js", "keys.js", "lookup.js", "server.js", "main.js")
+	script = `"use strict";` + join("dom.js", "text.js", "totals.js", "keys.js", "groups.js", "lookup.js", "server.js", "main.js")
 	policy = fmt.Sprintf("default-src 'none'; script-src %s; style-src %s; connect-src 'self'; img-src data:; "+
 		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
 		hashSource(script), hashSource(style))

@@ -16,6 +16,10 @@ type report struct {
 	KeysNotShown int         `json:"keys_not_shown"`
 	Oldest       []keyReport `json:"oldest"`
 	Lookup       *keyReport  `json:"lookup,omitempty"`
+
+	Groups           []group `json:"groups,omitempty"`
+	FreshForSeconds  float64 `json:"fresh_for_seconds,omitempty"`
+	ClosedForSeconds float64 `json:"closed_for_seconds,omitempty"`
 }
 
 type stats struct {
@@ -37,6 +41,40 @@ type stats struct {
 	OldestWaitSeconds float64   `json:"oldest_wait_seconds"`
 	Pending           int       `json:"pending"`
 	Lost              uint64    `json:"lost"`
+
+	OldestActiveHoldSeconds float64 `json:"oldest_active_hold_seconds,omitempty"`
+	Groups                  *group  `json:"groups,omitempty"`
+}
+
+type group struct {
+	Name        string `json:"name"`
+	Workers     int    `json:"workers"`
+	Backlog     int    `json:"backlog"`
+	InLine      int    `json:"in_line"`
+	Ready       int    `json:"ready"`
+	Running     int    `json:"running"`
+	Retrying    int    `json:"retrying"`
+	Checkpoints int    `json:"checkpoints"`
+	Blocked     int    `json:"blocked"`
+
+	OldestTaskSeconds        float64 `json:"oldest_task_seconds"`
+	OldestRunningSeconds     float64 `json:"oldest_running_seconds"`
+	CheckpointRunningSeconds float64 `json:"checkpoint_running_seconds"`
+
+	Succeeded uint64    `json:"succeeded"`
+	Failed    uint64    `json:"failed"`
+	Retried   uint64    `json:"retried"`
+	Dropped   uint64    `json:"dropped"`
+	QueueTime histogram `json:"queue_time"`
+	RunTime   histogram `json:"run_time"`
+}
+
+func newGroup(g *keylock.GroupStats) group {
+	return group{
+		plain(g.Name), g.Workers, g.Backlog, g.InLine, g.Ready, g.Running, g.Retrying, g.Checkpoints, g.Blocked,
+		g.OldestTask.Seconds(), g.OldestRunning.Seconds(), g.CheckpointRunning.Seconds(),
+		g.Succeeded, g.Failed, g.Retried, g.Dropped, newHistogram(g.QueueTime), newHistogram(g.RunTime),
+	}
 }
 
 type histogram struct {
@@ -69,6 +107,9 @@ type ticket struct {
 	AgeSeconds float64 `json:"age_seconds"`
 	Priority   int     `json:"priority,omitempty"`
 	Record     string  `json:"record,omitempty"`
+	AtLeast    bool    `json:"at_least,omitempty"`
+	Task       string  `json:"task,omitempty"`
+	Group      string  `json:"group,omitempty"`
 }
 
 func newReport[K comparable](title string, snap keylock.Snapshot[K], names namer[K]) report {
@@ -87,10 +128,25 @@ func newReport[K comparable](title string, snap keylock.Snapshot[K], names namer
 			s.Granted, s.Contended, s.TimedOut, s.Canceled, s.Rejected, s.Evicted,
 			newHistogram(s.WaitTime), newHistogram(s.HoldTime), newHistogram(s.FailedWaitTime),
 			s.OldestHold.Seconds(), s.OldestWait.Seconds(), s.Pending, s.Lost,
+			s.OldestActiveHold.Seconds(), nil,
 		},
 		Busiest:      list(snap.Busiest),
-		KeysNotShown: max(0, s.Keys-len(snap.Busiest)),
+		KeysNotShown: max(0, snap.Keys-len(snap.Busiest)),
 		Oldest:       list(snap.Oldest),
+
+		Groups:           make([]group, len(snap.Groups)),
+		FreshForSeconds:  snap.FreshFor.Seconds(),
+		ClosedForSeconds: max(0, time.Until(snap.ClosedUntil).Seconds()),
+	}
+	if snap.FreshFor == 0 { // a source of the program's own may not set snap.Keys
+		r.KeysNotShown = max(0, s.Keys-len(snap.Busiest))
+	}
+	if s.Groups.RunTime.Buckets != nil { // there has been a group
+		sum := newGroup(&s.Groups)
+		r.Stats.Groups = &sum
+	}
+	for i := range snap.Groups {
+		r.Groups[i] = newGroup(&snap.Groups[i])
 	}
 	if !snap.Taken.IsZero() {
 		r.Taken = &snap.Taken
@@ -123,7 +179,10 @@ func newTickets(infos []keylock.TicketInfo, now time.Time) []ticket {
 		} else if info.Exclusive {
 			mode = "exclusive"
 		}
-		tickets[i] = ticket{plain(info.Label), mode, info.Weight, max(0, now.Sub(info.Since).Seconds()), info.Priority, info.Record}
+		tickets[i] = ticket{
+			plain(info.Label), mode, info.Weight, max(0, now.Sub(info.Since).Seconds()), info.Priority, info.Record,
+			info.AtLeast, info.Task.String(), plain(info.Group),
+		}
 	}
 	return tickets
 }

@@ -36,9 +36,9 @@ function typedFor(key) {
   return isPlain ? text : JSON.stringify(text);
 }
 
-function lookupLink(k) {
+function lookupLink(k, className = "find", text = "Look up") {
   return "links" in $("lookup-form").dataset && !CUT.test(k.literal) &&
-    set(el("a", "find", "Look up"), { href: queryWith(encodeLiteral(k.literal)), "data-key": encodeLiteral(k.literal), draggable: false });
+    set(el("a", className, text), { href: queryWith(encodeLiteral(k.literal)), "data-key": encodeLiteral(k.literal), draggable: false });
 }
 
 function lookupButton(typed) {
@@ -49,6 +49,7 @@ function lookupButton(typed) {
 function freeCard(k, report, fresh) {
   const time = clock(report.taken);
   let verdict = fresh ? ["free", "Free", `Nobody held it or waited for it at ${time}.`] : ["unknown", "Not known now", `It was free at ${time}.`];
+  if (fresh && report.closed_for_seconds) verdict = ["unknown", "Not granted yet", "The store knows of no holder, but may have forgotten one."];
   if (!k.permits) verdict = ["unknown", "Cannot be held", "It is not a valid key, or has no permits."];
   else if (CUT.test(decode(report.asked))) verdict = ["unknown", "Not the whole key", "This text was cut for display. Look up the key in full."];
   const [tone, heading, text] = verdict;

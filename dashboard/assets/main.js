@@ -1,8 +1,7 @@
 // The page's state, its refresh and its controls.
 
-const STALE_MS = 15000;
-
 let report = null; // the latest answer
+let lookedUp = null; // the same, or one that a look-up got during a pause
 let failure = null; // why the latest refresh failed
 let paused = false;
 let pressed = false; // while a pointer is down, nothing may move from under it
@@ -15,12 +14,16 @@ function condition() {
   if (failure) return ["down", "Not answering", `The server is not answering (${failure.message}). ${since}${paused ? "" : "Still trying."}`];
   if (!report) return ["", "Connecting…"];
   if (!report.taken) return ["down", "No data yet"];
-  if (report.staleMs > STALE_MS) return ["down", "Out of date", `The server has not heard from its store since ${clock(report.taken)}. Keys are shown as they were then.`];
+  if (report.staleMs > 1000 * (report.fresh_for_seconds || 15)) return ["down", "Out of date", `The server has not heard from its store since ${clock(report.taken)}. Keys are shown as they were then.`];
+  if (report.closed_for_seconds) {
+    return ["closed", "Not granting yet", `The store is new or may have lost data, so nothing is granted for another ${duration(Math.ceil(report.closed_for_seconds))}. Holds that it still knows go on.`];
+  }
   return ["live", "Live"];
 }
 
-function draw() {
-  noteUse();
+const draw = () => steadily(drawAll, report?.busiest.length > 0);
+
+function drawAll() {
   const [tone, state, ...problem] = condition();
   patch($("status"), paused ? "Paused" : state);
   patch($("time"), report?.taken && `data of ${clock(report.taken)}`);
@@ -32,11 +35,12 @@ function draw() {
   patch($("problem"), ...problem);
   $("problem").hidden = !problem.length;
   $("json").href = queryWith(askedKey(), "json");
-  document.body.classList.toggle("stale", problem.length > 0);
-  document.body.classList.toggle("unheard", failure !== null); // the totals stay current while only etcd is silent
+  document.body.classList.toggle("stale", problem.length > 0 && tone === "down");
+  document.body.classList.toggle("unheard", failure !== null); // the totals stay current while only the store is silent
   document.documentElement.style.scrollPaddingTop = `${$("top").offsetHeight + 8}px`;
   if (!report) return;
-  drawLookup(report, tone === "live" && !paused);
+  drawLookup(lookedUp, tone !== "down" && !paused);
+  drawGroups(report);
   drawOldest(report);
   drawBusiest(report);
 }
@@ -44,9 +48,10 @@ function draw() {
 async function refresh() {
   const turn = ++refreshes;
   const answer = await getReport(askedKey()).catch((error) => error);
-  if (paused || turn !== refreshes) return;
+  if (turn !== refreshes) return;
   failure = answer instanceof Error ? answer : null;
-  if (!failure) addSample(report = answer);
+  if (!failure) lookedUp = answer;
+  if (!failure && (!paused || !report)) addSample(report = answer);
   draw();
 }
 
@@ -60,14 +65,14 @@ async function poll() {
 
 function togglePause() {
   paused = !paused;
+  refreshes++; // an answer that is on its way no longer counts
   draw();
 }
 
-// followURL shows the key that the URL names. That takes a new answer, so it ends a pause.
+// followURL shows the key that the URL names. During a pause, only that is new.
 function followURL() {
   const key = askedKey();
   $("key").value = key === null ? "" : typedFor(key);
-  if (key !== null) paused = false;
   draw();
   if (key !== null && report) refresh();
 }

@@ -20,9 +20,9 @@ async function get(key) {
   if (!body.startsWith("{") || !body.includes('"busiest"')) throw new SignedOut(); // a login's own page
   const report = JSON.parse(body);
   if (!report.oldest) throw new Error("an older release answered"); // behind a load balancer
-  // A source on etcd answers from what it last saw. Both times are the server's, so our clock does not matter.
+  // A cluster may answer from what it last saw. Both times are the server's, so our clock does not matter.
   const staleMs = Date.parse(response.headers.get("Date")) - Date.parse(report.taken);
-  return { ...report, asked: key, staleMs };
+  return { groups: [], ...report, asked: key, staleMs };
 }
 
 // getReport is get, except that a look-up which is refused does not cost the rest of the page.

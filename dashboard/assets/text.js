@@ -4,15 +4,18 @@ const [WHOLE, TENTHS] = [0, 1].map((digits) => new Intl.NumberFormat("en", { max
 const count = (n) => (n < 10 ? TENTHS : WHOLE).format(n);
 const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 
-function duration(s) {
-  const two = (big, bigUnit, small, smallUnit) => `${Math.floor(s / big)}${bigUnit} ${Math.floor((s % big) / small)}${smallUnit}`;
-  if (s === 0) return "0";
-  if (s < 1e-3) return `${count(s * 1e6)} µs`;
-  if (s < 1) return `${count(s * 1e3)} ms`;
-  if (s < 60) return `${count(s)} s`;
-  if (s < 3600) return two(60, "m", 1, "s");
-  return s < 86400 ? two(3600, "h", 60, "m") : two(86400, "d", 3600, "h");
+// The unit is chosen after rounding, so that nothing reads "1,000 ms" or "60 s".
+function duration(exact) {
+  if (exact === 0) return "0";
+  if (exact < 0.9995e-3) return `${count(exact * 1e6)} µs`;
+  if (exact < 0.9995) return `${count(exact * 1e3)} ms`;
+  if (exact < 59.5) return `${count(exact)} s`;
+  const s = Math.round(exact), [big, bigUnit, small, smallUnit] = s < 3600 ? [60, "min", 1, "s"] : s < 86400 ? [3600, "h", 60, "min"] : [86400, "d", 3600, "h"];
+  const rest = Math.floor((s % big) / small);
+  return `${Math.floor(s / big)} ${bigUnit}${rest ? ` ${rest} ${smallUnit}` : ""}`;
 }
+
+const unlimited = (n) => n > Number.MAX_SAFE_INTEGER;
 
 function clock(time) {
   const date = new Date(time);

@@ -54,19 +54,19 @@ const tiles = [
   { id: "failed-wait", name: "Failed wait (est.)", tone: "bad", read: percentiles("failed_wait_time") },
   { id: "timeouts", name: "Timeouts / s", tone: "bad", read: perSecond("timed_out") },
   { id: "rejections", name: "Rejections / s", tone: "bad", read: perSecond("rejected") },
-  { id: "pending", name: "Waiting for etcd", tone: "wait", etcd: true, read: gauge("pending") },
-  { id: "lost", name: "Holds lost, in all", tone: "bad", etcd: true, read: gauge("lost") },
+  { id: "pending", name: "Waiting for the store", tone: "wait", cluster: true, read: gauge("pending") },
+  { id: "lost", name: "Holds lost, in all", tone: "bad", cluster: true, read: gauge("lost") },
 ];
-let onEtcd = false; // learnt from the first sign of it
+let onCluster = false;
 
-function addSample({ stats, taken, oldest }) {
+function addSample({ stats, fresh_for_seconds }) {
   const at = performance.now(), before = samples.at(-1)?.stats;
   const restarted = before && ["granted", "timed_out", "rejected"].some((f) => stats[f] < before[f]);
   samples = restarted ? [] : samples.filter((s) => at - s.at <= CHART_MS);
   const sample = { at, stats };
   samples.push(sample);
   sample.readings = tiles.map((tile) => tile.read(stats));
-  onEtcd ||= Boolean(!taken || stats.pending || stats.lost || oldest[0]?.holders[0]?.record);
+  onCluster = fresh_for_seconds > 0;
 }
 
 function chart(index) {
@@ -84,12 +84,12 @@ function chart(index) {
 }
 
 function drawTiles() {
-  $("scope").hidden = !onEtcd;
-  $("tiles").classList.toggle("etcd", onEtcd);
-  patch($("tiles"), ...tiles.map(({ id, name, tone = "", etcd }, i) => {
+  $("scope").hidden = !onCluster;
+  $("tiles").classList.toggle("cluster", onCluster);
+  patch($("tiles"), ...tiles.map(({ id, name, tone = "", cluster }, i) => {
     const lines = samples.at(-1).readings[i].map(({ p, text }) => (p ? el("span", "range", el("small", "quiet", `p${p} `), text) : text));
     const flat = samples.every((s) => !s.readings[i].some(({ value }) => value));
-    return (onEtcd || !etcd) &&
+    return (onCluster || !cluster) &&
       el("div", `tile ${flat ? "flat" : tone}`, el("h2", "", name), set(el("p", "", ...(lines.length ? lines : ["–"])), { id }), chart(i));
   }));
 }

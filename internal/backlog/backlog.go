@@ -38,6 +38,7 @@ type Backlog[T any] struct {
 	oldest     *Task[T]           // the first of them that is no checkpoint
 	ready      queue[T]           // those that have their keys and no worker
 	retrying   queue[T]           // by the time that they are due
+	attempts   []attempt[T]
 
 	tasks           [finished + 1]int // by stage
 	checkpoints     int
@@ -234,6 +235,7 @@ func (b *Backlog[T]) Proceed() {
 	for ; len(b.ready) > 0 && (b.busy < b.workers || b.busy == 0 && b.ended); b.busy++ {
 		t := b.ready.take()
 		if t.stage == Ready {
+			b.beginAttempt(t)
 			if b.move(t, Running); !t.retried {
 				b.Tally.QueueTime.Observe(b.now - t.given)
 			}
@@ -257,7 +259,10 @@ func (b *Backlog[T]) rest(t *Task[T]) {
 	if b.order(Rest, t); t.Kind != Plain {
 		return
 	}
-	if b.busy--; t.stage == Running && t.Outcome != NotBegun {
+	if b.busy--; t.stage != Running {
+		return
+	}
+	if b.endAttempt(t); t.Outcome != NotBegun {
 		b.Tally.RunTime.Observe(t.Took)
 	}
 	if t.Outcome == Retry {

@@ -124,6 +124,10 @@ func (b *Backlog[T]) verify(t *testing.T) {
 	require.Same(t, append(tasks, nil)[0], b.oldest)
 	require.True(t, len(ready) == 0 || running >= b.workers, "a worker is idle")
 	require.Greater(t, b.NextTick(), b.now-1)
+	require.Len(t, b.attempts, byStage[Running])
+	for i, a := range b.attempts {
+		require.True(t, a.task.stage == Running && int(a.task.ungranted) == i, "attempt %d", i)
+	}
 	b.ready.verify(t, ready)
 	b.retrying.verify(t, retrying)
 }

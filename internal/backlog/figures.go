@@ -6,12 +6,12 @@ import (
 	"github.com/keylock/keylock/internal/histogram"
 )
 
-// Figures are a group's present size. They cost the same for any number of tasks.
+// Figures are a group's present size. Their cost follows the workers, not the tasks.
 type Figures struct {
-	Workers                          int
-	InLine, Ready, Running, Retrying int
-	Checkpoints                      int
-	OldestTask, CheckpointRunning    time.Duration
+	Workers                                      int
+	InLine, Ready, Running, Retrying             int
+	Checkpoints                                  int
+	OldestTask, OldestRunning, CheckpointRunning time.Duration
 }
 
 // Figures returns the size at the time of the last Tick.
@@ -23,10 +23,30 @@ func (b *Backlog[T]) Figures() Figures {
 	if b.oldest != nil {
 		f.OldestTask = b.now - b.oldest.given
 	}
+	for _, a := range b.attempts {
+		f.OldestRunning = max(f.OldestRunning, b.now-a.began)
+	}
 	if t := b.unfinished.First(); t != nil && t.Kind != Plain && (t.stage != InLine || t.retried) {
 		f.CheckpointRunning = b.now - b.checkpointBegan
 	}
 	return f
+}
+
+// An attempt is a task that is running.
+type attempt[T any] struct {
+	task  *Task[T]
+	began time.Duration
+}
+
+func (b *Backlog[T]) beginAttempt(t *Task[T]) {
+	t.ungranted, b.attempts = int32(len(b.attempts)), append(b.attempts, attempt[T]{t, b.now})
+}
+
+func (b *Backlog[T]) endAttempt(t *Task[T]) {
+	last := len(b.attempts) - 1
+	b.attempts[last].task.ungranted = t.ungranted
+	b.attempts[t.ungranted], b.attempts[last] = b.attempts[last], attempt[T]{}
+	b.attempts = b.attempts[:last]
 }
 
 // A Tally is what has become of tasks. Checkpoints are not counted.

@@ -20,10 +20,13 @@ type Task[T any] struct {
 	Exited        bool // it took its worker along, by runtime.Goexit
 	Took, RetryIn time.Duration
 
-	ungranted, out int32 // how many tickets have not been granted, and have not left
-	given          time.Duration
-	order          uint64
-	link           list.Link[Task[T]]
+	// The first says how many tickets have not been granted. Once it runs that is none, so
+	// to keep a task small it is then its index among the attempts.
+	ungranted int32
+	out       int32 // how many tickets have not left
+	given     time.Duration
+	order     uint64
+	link      list.Link[Task[T]]
 }
 
 // Expect says how many tickets the task has, before any is sent.

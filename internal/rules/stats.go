@@ -83,5 +83,6 @@ func (m *Machine) Stats() keylock.Stats {
 			}
 		}
 	}
+	stats.OldestActiveHold = stats.OldestHold
 	return stats
 }

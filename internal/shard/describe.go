@@ -30,6 +30,7 @@ type PlaceInfo struct {
 	Terms
 	Since time.Duration
 	Role  Role
+	Group string
 }
 
 // IsInUse reports whether key is held or awaited.
@@ -38,27 +39,29 @@ func (s *Shard[K, S]) IsInUse(key K) bool { return s.keys.find(key) != nil }
 // Describe has only the Key of a key that is not in use.
 func (s *Shard[K, S]) Describe(key K) LineInfo[K] {
 	if e := s.keys.find(key); e != nil {
-		return describe(e, MaxListed, MaxListed)
+		return s.describe(e, MaxListed, MaxListed)
 	}
 	return LineInfo[K]{Key: key}
 }
 
-func describe[K comparable, S any](e *Entry[K, S], maxHolders, maxWaiters int) LineInfo[K] {
+func (s *Shard[K, S]) describe(e *Entry[K, S], maxHolders, maxWaiters int) LineInfo[K] {
 	info := LineInfo[K]{
 		Key: e.key, Permits: e.permits, Available: e.usage().available(),
 		NumHolders: e.holders.Len(), NumWaiters: e.waiters.len(),
-		Holders: describePlaces(&e.holders, maxHolders),
+		Holders: s.describePlaces(&e.holders, maxHolders),
 	}
 	if info.NumWaiters > 0 {
-		info.Waiters = describePlaces(&e.waiters.places, maxWaiters)
+		info.Waiters = s.describePlaces(&e.waiters.places, maxWaiters)
 	}
 	return info
 }
 
-func describePlaces[K comparable, S any](l *list.List[Place[K, S]], limit int) []PlaceInfo {
+func (s *Shard[K, S]) describePlaces(l *list.List[Place[K, S]], limit int) []PlaceInfo {
 	infos := make([]PlaceInfo, min(l.Len(), limit))
 	for i, p := 0, l.First(); i < len(infos); i, p = i+1, l.After(&p.link) {
-		infos[i] = PlaceInfo{p.Terms, p.since, p.Role()}
+		if infos[i] = (PlaceInfo{Terms: p.Terms, Since: p.since, Role: p.Role()}); infos[i].Role >= Task {
+			infos[i].Group = s.GroupOf(&p.Route)
+		}
 	}
 	return infos
 }
@@ -137,17 +140,17 @@ type Ranked[K comparable] struct {
 
 // Rank merges this shard's keys into the first n of the busiest, and of the oldest.
 func (s *Shard[K, S]) Rank(n int, busiest, oldest *Ranking[K]) {
-	*busiest, *oldest = merge(*busiest, s.busiest(n), n), merge(*oldest, s.oldest(), n)
+	*busiest, *oldest = s.merge(*busiest, s.busiest(n), n), s.merge(*oldest, s.oldest(), n)
 }
 
 // merge takes entries in order of rank, and describes only those that make the cut.
-func merge[K comparable, S any](rest Ranking[K], entries iter.Seq2[rank, *Entry[K, S]], n int) (merged Ranking[K]) {
+func (s *Shard[K, S]) merge(rest Ranking[K], entries iter.Seq2[rank, *Entry[K, S]], n int) (merged Ranking[K]) {
 	for rank, e := range entries {
 		for len(rest) > 0 && rest[0].rank.compare(rank) <= 0 {
 			merged, rest = append(merged, rest[0]), rest[1:]
 		}
 		if len(merged) < n {
-			info := describe(e, MaxListed, MaxListed)
+			info := s.describe(e, MaxListed, MaxListed)
 			merged = append(merged, Ranked[K]{&info, rank})
 		}
 		if len(merged) >= n {

@@ -14,6 +14,8 @@ import (
 // A Shard is all state of some keys. Call Init first.
 type Shard[K comparable, S any] struct {
 	Out []Notice[K, S] // in order; whoever drives the shard empties it
+	// GroupOf names the group of a task's place.
+	GroupOf func(route *S) string
 
 	maxWaiters       int
 	now              time.Duration
@@ -26,6 +28,7 @@ type Shard[K comparable, S any] struct {
 	keys             table[K, S]
 	contended        list.List[Entry[K, S]] // the entries that have waiters
 	holders, waiters list.List[Place[K, S]] // of all keys, oldest first
+	oldestCall       *Place[K, S]           // the first of holders that is no task's
 	deadlines        deadlines[K, S]
 	unlockIndexes    map[*Entry[K, S]]*unlockIndex[K, S]
 	tally            Tally
@@ -88,6 +91,9 @@ func (s *Shard[K, S]) Acquire(p *Place[K, S]) {
 func (s *Shard[K, S]) Release(p *Place[K, S]) {
 	e := p.entry
 	e.removeHolder(p)
+	for s.oldestCall == p || s.oldestCall != nil && s.oldestCall.Role() >= Task { // this passes each task once
+		s.oldestCall = s.holders.After(&s.oldestCall.shardLink)
+	}
 	s.holders.Remove(&p.shardLink)
 	s.tally.HoldTime.Observe(s.now - p.since)
 	p.id, p.entry = 0, nil
@@ -164,7 +170,9 @@ func (s *Shard[K, S]) advance(e *Entry[K, S]) {
 
 func (s *Shard[K, S]) grant(p *Place[K, S]) {
 	p.entry.addHolder(p)
-	s.holders.Push(&p.shardLink, p)
+	if s.holders.Push(&p.shardLink, p); s.oldestCall == nil && p.Role() < Task {
+		s.oldestCall = p
+	}
 	s.tally.WaitTime.Observe(s.now - p.since)
 	s.decide(p, Granted)
 }
@@ -213,7 +221,7 @@ func (s *Shard[K, S]) drop(p *Place[K, S], v Verdict) {
 func (s *Shard[K, S]) refuse(p *Place[K, S], v Verdict) {
 	s.tally.refused(v)
 	if n := p.Notes; n != nil && n.Explain && v != Closed && v != Deadlocked {
-		others := describe(p.entry, MaxNamed, p.entry.waiters.ahead(p, MaxNamed))
+		others := s.describe(p.entry, MaxNamed, p.entry.waiters.ahead(p, MaxNamed))
 		n.Others, n.At = &others, s.now
 	}
 	p.id, p.entry = 0, nil

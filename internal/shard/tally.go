@@ -26,9 +26,9 @@ func (t *Tally) refused(v Verdict) {
 // Totals is the sum over the shards seen so far.
 type Totals struct {
 	Tally
-	Keys, IdleKeys, Holders, Waiters int
-	Evicted                          uint64
-	OldestHold, OldestWait           time.Duration
+	Keys, IdleKeys, Holders, Waiters   int
+	Evicted                            uint64
+	OldestHold, OldestCall, OldestWait time.Duration
 }
 
 // Count returns how many keys are in use.
@@ -42,6 +42,7 @@ func (s *Shard[K, S]) AddTo(sum *Totals) {
 	sum.Holders += s.holders.Len()
 	sum.Waiters += s.waiters.Len()
 	sum.OldestHold = max(sum.OldestHold, s.age(s.holders.First()))
+	sum.OldestCall = max(sum.OldestCall, s.age(s.oldestCall))
 	sum.OldestWait = max(sum.OldestWait, s.age(s.waiters.First()))
 
 	t := &s.tally

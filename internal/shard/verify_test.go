@@ -26,6 +26,7 @@ func (s *Shard[K, S]) verify(t *testing.T, idle int) {
 	requireSame(t, contended, slices.Collect(s.contended.All()), "keys with waiters")
 	requireSame(t, holders, slices.Collect(s.holders.All()), "holders")
 	requireSame(t, waiters, slices.Collect(s.waiters.All()), "waiters")
+	require.Same(t, s.holders.First(), s.oldestCall, "the scripts have no tasks")
 	require.Equal(t, len(s.keys.entries)-len(inUse), idle, "idle keys")
 	require.EqualValues(t, len(holders), s.tally.WaitTime.Total()-s.tally.HoldTime.Total(), "grants less releases")
 	for e := range s.unlockIndexes {

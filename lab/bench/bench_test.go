@@ -11,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/keylock/keylock/lab/internal/redisserver"
 )
 
 // This keeps the benchmarks working. It judges no figure.
@@ -22,6 +24,10 @@ func TestEveryRowRuns(t *testing.T) {
 	require.NoError(t, run(p, &out, svg))
 
 	for _, table := range tables(nil, p.million) {
+		if _, err := redisserver.Program(); err != nil && table.needsRedis && os.Getenv("CI") == "" {
+			t.Logf("skipped %s: %v", table.name, err)
+			continue
+		}
 		for _, r := range table.rows {
 			assert.Regexp(t, `\| `+regexp.QuoteMeta(r.name)+` \| -?\d`, out.String())
 		}

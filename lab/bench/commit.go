@@ -35,8 +35,8 @@ func runAgainst(p plan, out io.Writer, commit string) error {
 		t.narrow(p)
 		for _, r := range t.rows {
 			name, own := t.name+"/"+r.name, r.cells[0].name
-			if strings.Contains(name, "etcd") { // its own cell is not the first, and the server dominates
-				continue
+			if r.cell("etcdlock") != nil {
+				own = "etcdlock"
 			}
 			if _, ok := sampleIn(earlier, name, own, time.Millisecond); !ok {
 				continue // a row that is newer than the commit

@@ -16,10 +16,14 @@ import (
 	"github.com/keylock/keylock"
 	"github.com/keylock/keylock/etcdlock"
 	"github.com/keylock/keylock/lab/internal/embedded"
+	"github.com/keylock/keylock/lab/internal/redisserver"
 )
 
-// A store is the etcd of the benchmarks, started when a row first needs it.
-type store struct{ cluster *embedded.Cluster }
+// A store is the etcd and the Redis of the benchmarks, each started when a row first needs it.
+type store struct {
+	cluster *embedded.Cluster
+	redis   *redisserver.Server
+}
 
 func (s *store) connect(opts ...grpc.DialOption) *clientv3.Client {
 	if s.cluster == nil {
@@ -32,6 +36,10 @@ func (s *store) close() {
 	if s.cluster != nil {
 		s.cluster.Close()
 		s.cluster = nil
+	}
+	if s.redis != nil {
+		s.redis.Close()
+		s.redis = nil
 	}
 }
 

@@ -15,6 +15,8 @@ import (
 	"runtime/pprof"
 	"runtime/trace"
 	"time"
+
+	"github.com/keylock/keylock/lab/internal/redisserver"
 )
 
 // A plan says what to measure and for how long.
@@ -76,6 +78,10 @@ func run(p plan, out io.Writer, svgPath string) error {
 	var etcd store
 	for _, t := range tables(&etcd, p.million) {
 		t.narrow(p)
+		if _, err := redisserver.Program(); err != nil && t.needsRedis && len(t.rows) > 0 {
+			fmt.Fprintf(out, "\nSkipped %q: %v.\n", t.name, err)
+			continue
+		}
 		for _, r := range t.rows {
 			r.measure(p.rounds, p.duration*time.Duration(max(1, t.stretch)))
 		}

@@ -11,7 +11,7 @@ import (
 
 func memoryTable(million int) *table {
 	heap := func(name string, measure func() float64) *row {
-		run := func(time.Duration) sample { return sample{value: measure(), bytes: true} }
+		run := func(time.Duration) sample { return sample{value: measure(), unit: "B"} }
 		return &row{name: name, cells: []*cell{{name: "Live heap", run: run}}}
 	}
 	return &table{

@@ -37,6 +37,7 @@ func scaleTable(etcd *store, million int) *table {
 				_, each := queueAndRun(n, numbered(1000)())
 				return each
 			}),
+			grows("A task that retries, among 100,000 and 10,000", million/10, million/100, retryAmong),
 			grows("Unlock behind 30,000 other holders and 3,000", million*3/100, million*3/1000, unlockBehind),
 			grows("DetectDeadlocks: a nested wait, among 5,000 and 500", million/200, million/2000, nestedWait),
 			grows("DoAll per key, at 100,000 keys and 10,000", million/10, million/100, doAllPerKey),

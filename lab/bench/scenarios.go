@@ -11,8 +11,9 @@ import (
 
 func tables(etcd *store, million int) []*table {
 	return []*table{
-		peerTable(million), groupTable(million), settingTable(), ownerTable(),
-		scaleTable(etcd, million), memoryTable(million), etcdTable(etcd), trafficTable(etcd, million),
+		peerTable(million), groupTable(million), outageTable(million), settingTable(), ownerTable(),
+		scaleTable(etcd, million), memoryTable(million), etcdTable(etcd), triesTable(etcd, million), trafficTable(etcd, million),
+		redisTable(etcd), redisScaleTable(etcd, million),
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 type table struct {
 	name, note string
 	rows       []*row
+	needsRedis bool
 	stretch    int // its runs last this many times -time; 0 means 1
 }
 
@@ -36,8 +37,8 @@ type cell struct {
 }
 
 type sample struct {
-	value    float64 // in nanoseconds, unless bytes is set
-	bytes    bool
+	value    float64 // in nanoseconds, unless it has a unit
+	unit     string
 	allocs   float64 // per call
 	switches float64 // per call
 	evenness float64 // fewest turns of a goroutine over most
@@ -95,8 +96,8 @@ func (c *cell) String() string {
 	s := c.summary(value)
 	var figure string
 	switch v := s.Center; {
-	case c.samples[0].bytes:
-		figure = fmt.Sprintf("%.0f B", v)
+	case c.samples[0].unit != "":
+		figure = fmt.Sprintf("%.0f %s", v, c.samples[0].unit)
 	case v < 1e4:
 		figure = fmt.Sprintf("%.0f ns", v)
 	case v < 1e5:

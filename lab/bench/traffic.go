@@ -24,7 +24,7 @@ func trafficTable(s *store, million int) *table {
 	for _, processes := range []int{1, 10, 50, 200} {
 		each := func(name string, join joiner) *cell {
 			return &cell{name: name, run: func(time.Duration) sample {
-				return sample{value: s.bytesPerCall(join, min(processes, million/200), max(1, million/5000)), bytes: true}
+				return sample{value: s.bytesPerCall(join, min(processes, million/200), max(1, million/5000)), unit: "B"}
 			}}
 		}
 		t.rows = append(t.rows, &row{

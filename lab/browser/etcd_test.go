@@ -2,7 +2,6 @@ package browser
 
 import (
 	"context"
-	"net/http"
 	"testing"
 	"time"
 
@@ -70,11 +69,6 @@ func TestEtcdBeforeFirstContactAndOutOfDate(t *testing.T) {
 	assert.NotRegexp(t, "Free|No key is in use", p.text("main"))
 	p.shoot("etcd-unreached")
 
-	// The page gives the store 15 s. Setting the server's clock ahead leaves it three.
-	p.intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		w.Header().Set("Date", time.Now().Add(12*time.Second).UTC().Format(http.TimeFormat))
-		next.ServeHTTP(w, r)
-	})
 	require.NoError(t, cluster.Restart(0))
 	p.shows("#lookup", "^held .* batch")
 	p.lookUp("other")
@@ -84,7 +78,7 @@ func TestEtcdBeforeFirstContactAndOutOfDate(t *testing.T) {
 	p.shows("#status", "Out of date")
 	assert.Regexp(t, `has not heard from its store since \d`, p.text("#problem"))
 	assert.Regexp(t, `^other Not known now\. It was free at \d`, p.text("#lookup"))
-	assert.Regexp(t, "^held .* batch", p.text("#keys"))
+	assert.Regexp(t, "^held .* batch 1 permit at least ", p.text("#keys"))
 	p.shoot("etcd-out-of-date")
 
 	require.NoError(t, cluster.Restart(0))

@@ -161,6 +161,7 @@ func TestTheStateStaysInView(t *testing.T) {
 	}
 	p.shows("#in-use", "^40$")
 	p.run("scrollTo(0, 2000)")
+	before := p.topOf("30")
 	p.do(chromedp.KeyEvent("p"))
 	p.shows("#status", "Paused")
 	assert.True(t, p.inView("#status"))
@@ -170,7 +171,7 @@ func TestTheStateStaysInView(t *testing.T) {
 	p.do(chromedp.KeyEvent("p"))
 	p.shows("#problem", `not answering .* at \d+:\d\d:\d\d`)
 	assert.True(t, p.inView("#status") && p.inView("#problem"))
-	assert.Equal(t, 2000, eval[int](p, "scrollY"))
+	assert.InDelta(t, before, p.topOf("30"), 1)
 	p.shoot("outage-scrolled")
 }
 
@@ -188,7 +189,7 @@ func TestPercentilesAreShownAsEstimates(t *testing.T) {
 		}}
 	}), dashboard.Config[string]{}))
 	p.shows("#hold", "^p50 100–200 ms p99 100–200 ms$")
-	p.shows("#wait", "^p50 0 p99 over 1h 0m$")
+	p.shows("#wait", "^p50 0 p99 over 1 h$")
 }
 
 func TestAnExpiredLoginSaysToSignIn(t *testing.T) {

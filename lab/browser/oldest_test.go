@@ -43,7 +43,7 @@ func TestAPriorityShowsUnlessItIsZero(t *testing.T) {
 	p.hold("k", keylock.Label("sweep"), keylock.Priority(-1))
 	p.hold("k", keylock.Label("usual"))
 	p.hold("k", keylock.Label("urgent"), keylock.Priority(5))
-	p.shows("#keys", `sweep priority -1 1 permit .* 1\. urgent priority 5 1 permit .* 2\. usual 1 permit`)
+	p.shows("#keys", `sweep priority -1 · 1 permit .* 1\. urgent priority 5 · 1 permit .* 2\. usual 1 permit`)
 	p.shows("#oldest", "sweep priority -1")
 	p.shoot("priority")
 }

@@ -83,6 +83,7 @@ func TestWaiterIsGrantedWithoutHints(t *testing.T) {
 		hold := lock(t, s.on(s.user("-publish"), config{TTL: longTTL, UnsafeNoGuards: true}), "k")
 		granted := queue(t, s.on(s.client(redis.Options{}), unguarded), "k")
 		eventually(t, "a subscription", func() bool { return len(s.Admin.PubSubChannels(t.Context(), "*").Val()) > 0 })
+		time.Sleep(shortTTL / 5) // past the look for news that follows a subscription
 		hold.Release()
 		granted()
 	})

@@ -31,7 +31,7 @@ var bugs = map[string]struct{ old, new, test string }{
 	"a batch of leaves is not counted":     {"ask.joins or ask.leaves or", "ask.joins or", "Agrees"},
 	"a join is applied twice":              {"r.seq <= lease.seq", "false", "Agrees"},
 	"a grant in a lost reply is lost":      {"  reply.news = news[1] and news\n", "reply.news = news[1] and news; sweep(ask.lease, edit(leaseField), reply.heard)\n", "LostReply"},
-	"a renewal does not find missed news":  {"= lease.batch, lease.logged", "= lease.batch, ask.op == 'renew' and 0 or lease.logged", "WithoutHints/publish"},
+	"a renewal does not find missed news":  {"reply.wake = wake and math.max(1, wake - now)", "reply.wake = 1e6; if ask.op == 'renew' then reply.logged = 0 end", "WithoutHints/publish"},
 	"the smallest limit does not bind":     {"weight <= limitOf(line, permits)", "weight <= permits", "Agrees"},
 	"the first write needs memory":         {"redis.call('HDEL', hash, found[3] and 'evict' or '')", "", "Maxmemory"},
 	"a dead lease is reaped all at once":   {"dead.first and budget > 0", "dead.first", "Reaping"},
