@@ -71,7 +71,7 @@ function patch(parent, ...fresh) {
   const kept = new Set(wanted);
   for (const [i, node] of [...present.values()].entries()) {
     if (kept.has(node)) continue;
-    if (node.matches?.(LASTING) && (inUse(node) || (frozen && onScreen.has(node)))) wanted.splice(i, 0, markGone(node));
+    if (node.matches?.(LASTING) && (inUse(node) || (frozen && onScreen.has(node)))) wanted.splice(node.dataset.id === undefined ? Infinity : i, 0, markGone(node));
     else node.remove();
   }
   if (frozen) wanted = [...new Set([...parent.childNodes, ...wanted])];

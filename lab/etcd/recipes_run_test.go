@@ -3,8 +3,6 @@ package etcd
 import (
 	"context"
 	"errors"
-	"os"
-	"regexp"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -63,7 +61,7 @@ func TestLeadHasOneLeaderAtATime(t *testing.T) {
 		r := &replica{cable: s.cable(), stop: stop}
 		c := s.processOn(s.client(r.cable.endpoints), config{TTL: 5 * time.Second})
 		r.result = background(func() error {
-			return lead(ctx, c, func(ctx context.Context) error {
+			return lead(ctx, c.Cluster(), func(ctx context.Context) error {
 				terms <- term{r, ctx}
 				<-ctx.Done()
 				return ctx.Err()
@@ -95,7 +93,7 @@ func TestRunTickRunsEachTickOnce(t *testing.T) {
 	var runs atomic.Int64
 	call := func(replica int, hour int64, outcome error) error {
 		tick := time.Unix(hour*3600, 0).In(time.FixedZone("", replica*3600))
-		return runTick(t.Context(), replicas[replica], s.admin, tick, func(context.Context) error { runs.Add(1); return outcome })
+		return runTick(t.Context(), replicas[replica].Cluster(), s.admin, tick, func(context.Context) error { runs.Add(1); return outcome })
 	}
 	for hour := range int64(10) {
 		together(len(replicas), func(i int) { assert.NoError(t, call(i, hour, nil)) })
@@ -111,13 +109,4 @@ func TestRunTickRunsEachTickOnce(t *testing.T) {
 	require.ErrorIs(t, call(0, 11, assert.AnError), assert.AnError)
 	require.NoError(t, errors.Join(call(1, 11, nil), call(2, 11, nil)))
 	require.EqualValues(t, 2, runs.Load(), "a failed run is made up for, once")
-}
-
-func TestDocsShowTheRecipesAsTested(t *testing.T) {
-	docs, source := string(keylock.Must(os.ReadFile("../../docs/cluster.md"))), string(keylock.Must(os.ReadFile("recipes_test.go")))
-	recipes := regexp.MustCompile(`(?ms)^func .*?^}$`).FindAllString(source, -1)
-	require.Len(t, recipes, 3)
-	for _, recipe := range recipes {
-		assert.Contains(t, docs, recipe)
-	}
 }

@@ -1,6 +1,6 @@
 package etcd
 
-// The recipes of docs/cluster.md. recipes_run_test.go runs them.
+// The recipes of docs/cluster.md and docs/etcd.md. recipes_run_test.go runs them.
 
 import (
 	"context"
@@ -9,6 +9,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/keylock/keylock"
 	"github.com/keylock/keylock/etcdlock"
 )
 
@@ -36,10 +37,10 @@ func serve(ctx context.Context, endpoints []string, run func(context.Context, *e
 }
 
 // lead runs work on one replica at a time. work must return when its ctx ends.
-func lead(ctx context.Context, locks *etcdlock.Coordinator, work func(context.Context) error) error {
+func lead(ctx context.Context, locks keylock.Locker[string], work func(context.Context) error) error {
 	for {
 		err := locks.Do(ctx, "leader", work)
-		if !errors.Is(err, etcdlock.ErrLost) && !errors.Is(err, etcdlock.ErrUnavailable) {
+		if !errors.Is(err, keylock.ErrLost) && !errors.Is(err, keylock.ErrUnavailable) {
 			return err
 		}
 		select {
@@ -53,7 +54,7 @@ func lead(ctx context.Context, locks *etcdlock.Coordinator, work func(context.Co
 // runTick runs job unless a replica has finished this tick or a later one. Every replica
 // calls it with the same tick, such as time.Now().Truncate(time.Hour). If job fails, or
 // its replica dies before the tick is marked, the next in line runs it again.
-func runTick(ctx context.Context, locks *etcdlock.Coordinator, kv clientv3.KV, tick time.Time, job func(context.Context) error) error {
+func runTick(ctx context.Context, locks keylock.Locker[string], kv clientv3.KV, tick time.Time, job func(context.Context) error) error {
 	const mark = "/billing/report-done"
 	stamp := tick.UTC().Format(time.RFC3339) // sorts by time
 	return locks.Do(ctx, "report", func(ctx context.Context) error {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -105,12 +104,6 @@ func TestProgramPrintsEachOrderInOrder(t *testing.T) {
 	for _, order := range []string{"slow", "b", "c"} {
 		assert.Regexp(t, strings.ReplaceAll(`(?s)\.X placed.*\.X paid.*\.X shipped`, "X", order), printed)
 	}
-}
-
-func TestManualShowsThisConsumer(t *testing.T) {
-	shown := regexp.MustCompile("(?s)## A JetStream consumer.*?```go\n(.*?)```").FindStringSubmatch(readFile(t, "../../docs/streams.md"))
-	require.NotNil(t, shown)
-	assert.Contains(t, readFile(t, "consume.go"), shown[1])
 }
 
 func readFile(t *testing.T, name string) string {

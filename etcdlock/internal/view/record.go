@@ -13,7 +13,7 @@ import (
 )
 
 // What is written here is stored data, read by other releases during a rolling
-// upgrade. docs/cluster.md describes it, and record_test.go pins it.
+// upgrade. docs/etcd.md describes it, and record_test.go pins it.
 
 const (
 	formatVersion = 1
