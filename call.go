@@ -40,17 +40,8 @@ func (s callSender[K]) hear(v shard.Verdict, _ *outbox) {
 
 func (callSender[K]) groupName() string { return "" }
 
-// acquire is the way of every call: join the lines, and wait. If it returns no error,
-// run or finish must follow.
-func (r *router[K]) acquire(ctx context.Context, keys []K, opts []Option, by method) (*call[K], error) {
-	k, err := r.join(ctx, keys, opts, by)
-	if err != nil {
-		return nil, err
-	}
-	return k, k.wait(ctx)
-}
-
-// join checks a request and sends it to its owners.
+// join checks a request and sends it to its owners. wait must follow, and if that succeeds
+// run or finish.
 func (r *router[K]) join(ctx context.Context, keys []K, opts []Option, by method) (*call[K], error) {
 	k := r.calls.Get()
 	if k.router == nil {

@@ -64,7 +64,16 @@ func Default() *Coordinator[string] { return &processWide }
 // as it is, so it can match one of this package's: to tell them apart, use
 // [Coordinator.Lock].
 func (c *Coordinator[K]) Do(ctx context.Context, key K, fn func(context.Context) error, opts ...Option) error {
-	return c.do(ctx, []K{key}, fn, opts, byDo)
+	if fn == nil {
+		return errNilFn
+	}
+	k, err := c.router.join(ctx, []K{key}, opts, byDo)
+	if err != nil {
+		return err
+	} else if err = k.wait(ctx); err != nil {
+		return err
+	}
+	return k.run(ctx, fn)
 }
 
 // DoAll is [Coordinator.Do] for several keys: fn runs while all are held.
@@ -81,15 +90,13 @@ func (c *Coordinator[K]) Do(ctx context.Context, key K, fn func(context.Context)
 // context's. Duplicates count once, an empty list runs fn after the usual checks,
 // and opts apply to every key. The slice is neither changed nor kept.
 func (c *Coordinator[K]) DoAll(ctx context.Context, keys []K, fn func(context.Context) error, opts ...Option) error {
-	return c.do(ctx, keys, fn, opts, byDoAll)
-}
-
-func (c *Coordinator[K]) do(ctx context.Context, keys []K, fn func(context.Context) error, opts []Option, by method) error {
 	if fn == nil {
 		return errNilFn
 	}
-	k, err := c.router.acquire(ctx, keys, opts, by)
+	k, err := c.router.join(ctx, keys, opts, byDoAll)
 	if err != nil {
+		return err
+	} else if err = k.wait(ctx); err != nil {
 		return err
 	}
 	return k.run(ctx, fn)
@@ -131,8 +138,10 @@ func (c *Coordinator[K]) LockAll(ctx context.Context, keys []K, opts ...Option) 
 }
 
 func (c *Coordinator[K]) lock(ctx context.Context, keys []K, opts []Option, by method) (Hold, error) {
-	k, err := c.router.acquire(ctx, keys, opts, by)
+	k, err := c.router.join(ctx, keys, opts, by)
 	if err != nil {
+		return Hold{}, err
+	} else if err = k.wait(ctx); err != nil {
 		return Hold{}, err
 	}
 	return k.finish(ctx), nil

@@ -156,9 +156,12 @@ func (set *ticketSet[K]) isStale() bool {
 
 // submit puts tickets in their lines.
 func (r *router[K]) submit(ctx context.Context, tickets []*keyTicket[K]) {
-	if r.cfg.DetectDeadlocks {
+	switch {
+	case r.cfg.DetectDeadlocks:
 		r.detect(ctx, tickets, true)
-	} else {
+	case len(tickets) == 1: // as most are, for which two calls fewer are worth 4%
+		tickets[0].send(opAcquire)
+	default:
 		r.send(opAcquire, tickets)
 	}
 }
