@@ -24,7 +24,7 @@ func TestRetryKeepsItsKeysAndGivesUpItsWorker(t *testing.T) {
 		time.Sleep(time.Minute - 1)
 		s.began("ab1 c1")
 		requirePermits(t, c, "b", 0)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		s.began("ab1")
 		s.succeed("ab1 #1 a2")
 		s.began("#1 a2")

@@ -159,7 +159,7 @@ func (r *router[K]) submit(ctx context.Context, tickets []*keyTicket[K]) {
 	switch {
 	case r.cfg.DetectDeadlocks:
 		r.detect(ctx, tickets, true)
-	case len(tickets) == 1: // as most are, for which two calls fewer are worth 4%
+	case len(tickets) == 1: // as for most; a shallow way is a quick one
 		tickets[0].send(opAcquire)
 	default:
 		r.send(opAcquire, tickets)

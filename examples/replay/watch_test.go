@@ -21,11 +21,16 @@ func TestWatchedStreamShowsKeysThatAreDown(t *testing.T) {
 	printed, out := io.Pipe()
 	go func() { out.CloseWithError(watch(ctx, out, "127.0.0.1:0", 1, 0)) }()
 	lines := bufio.NewScanner(printed)
-	require.True(t, lines.Scan() && lines.Scan())
+	for range 2 {
+		require.True(t, lines.Scan())
+	}
 	url := strings.TrimPrefix(lines.Text(), "Dashboard: ") + "?format=json"
 	defer http.DefaultClient.CloseIdleConnections()
 	require.Eventually(t, func() bool {
-		answer := keylock.Must(http.Get(url))
+		answer, err := http.Get(url)
+		if err != nil {
+			return false
+		}
 		defer answer.Body.Close()
 		return strings.Contains(string(keylock.Must(io.ReadAll(answer.Body))), `"task":"retrying","group":"transfers"`)
 	}, time.Minute, 10*time.Millisecond)

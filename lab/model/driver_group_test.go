@@ -223,7 +223,7 @@ func (d *driver) compareWaits(t *rapid.T, g *liveGroup) {
 			if g.cause == nil && g.hasGap {
 				want = g.end()
 			}
-			if both, isJoined := err.(interface{ Unwrap() []error }); isJoined { //nolint:errorlint // only the outermost counts
+			if both, isJoined := err.(interface{ Unwrap() []error }); isJoined {
 				d.m.seen["Wait: joined"]++
 				err = both.Unwrap()[0]
 				same(t, "the late failure", g.late, resultOf(both.Unwrap()[1]))

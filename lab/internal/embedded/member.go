@@ -12,7 +12,7 @@ import (
 	"go.etcd.io/etcd/server/v3/embed"
 )
 
-// Binary, if set, is the etcd program that members run, in place of the embedded server.
+// Binary is, if set, the etcd program that members run, in place of the embedded server.
 var Binary string
 
 type member interface {
