@@ -65,7 +65,7 @@ func (d *dispatcher[K]) receive() {
 		case <-d.alarm():
 		}
 	}
-	events := len(inbox) // all sent before the clock is read, so no retry is early
+	events, verdicts := len(inbox), len(batches) // all sent before the clock is read, so no retry is early
 	d.backlog.Tick(d.group.router.life.now())
 	if b != nil {
 		d.hear(b)
@@ -75,7 +75,7 @@ func (d *dispatcher[K]) receive() {
 	for range events {
 		d.serve(<-inbox)
 	}
-	for range len(batches) {
+	for range verdicts {
 		d.hear(<-batches)
 	}
 }

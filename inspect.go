@@ -141,7 +141,7 @@ type GroupStats struct {
 	// Timeout) and Dropped. Retried counts attempts.
 	Succeeded, Failed, Retried, Dropped uint64
 	QueueTime                           Histogram // one sample per task, from given to first begun
-	RunTime                             Histogram // one sample per attempt
+	RunTime                             Histogram // one sample per attempt, from getting a worker to giving it back
 }
 
 func newGroupStats(f backlog.Figures) GroupStats {

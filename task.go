@@ -3,7 +3,6 @@ package keylock
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/keylock/keylock/internal/backlog"
 	"github.com/keylock/keylock/internal/shard"
@@ -54,7 +53,6 @@ type worker[K comparable] struct{ group *Group[K] }
 
 func (w worker[K]) do(t *task[K]) {
 	g, onlyReporting := w.group, t.Stage() == backlog.Reporting
-	var began time.Duration
 	t.Exited = true // unless it comes back
 	defer func() {
 		if t.Exited {
@@ -64,7 +62,6 @@ func (w worker[K]) do(t *task[K]) {
 			}
 			w.fail(t, errGoexit)
 		}
-		t.Took = g.router.life.now() - began
 		if len(t.tickets) == 0 || onlyReporting || t.Outcome == backlog.Retry {
 			g.inbox <- event[K]{kind: ran, task: t}
 		} else {
@@ -72,9 +69,8 @@ func (w worker[K]) do(t *task[K]) {
 		}
 	}()
 
-	if began = g.router.life.now(); g.router.cfg.Observe != nil && !t.IsRetry() {
+	if g.router.cfg.Observe != nil && !t.IsRetry() {
 		g.router.observe(g.ctx, t.tickets, g.cause())
-		began = g.router.life.now()
 	}
 	if !onlyReporting && (t.Kind != backlog.Plain || w.mayBegin()) {
 		w.conclude(t, t.fn(g.router.callbackContext(g.ctx, t.tickets)))

@@ -31,7 +31,10 @@ func Example() {
 	}()
 
 	err = locks.Do(context.Background(), "acct01", func(ctx context.Context) error {
-		token, _ := etcdlock.Token(ctx, "acct01")
+		token, ok := etcdlock.Token(ctx, "acct01")
+		if !ok {
+			return errors.New("no token for this key")
+		}
 		fmt.Println("send this with each read and write:", token)
 		return nil
 	}, keylock.Timeout(time.Second))

@@ -77,6 +77,22 @@ func TestCutHolderIsWarnedAMarginAhead(t *testing.T) {
 	})
 }
 
+// This goroutine wakes at the same instant as the one that ends the context, as after a pause of the process.
+func TestErrKnowsOfALossBeforeAnyTimerDoes(t *testing.T) {
+	for range 50 {
+		synctest.Test(t, func(t *testing.T) {
+			p := join(t, keylocktest.NewCluster(), cluster.Config{})
+			hold := keylock.Must(p.Lock(t.Context(), "k"))
+			defer hold.Release()
+			p.Cut()
+			defer p.Heal()
+			time.Sleep(10 * time.Second)
+			require.ErrorIs(t, hold.Err(), keylock.ErrLost)
+			require.Equal(t, keylock.ErrLost, context.Cause(hold.Context()))
+		})
+	}
+}
+
 func TestEvictTakesOneKeyFromItsHolders(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := keylocktest.NewCluster()

@@ -208,11 +208,12 @@ end
 local shortened = {} -- lines, to advance once all that goes in this call has gone
 
 local function remove(id) -- returns how many places it had
-  local first = get('P:' .. id .. ':0')
+  local field = 'P:' .. id .. ':0'
+  local first = get(field)
   if not first then return 0 end
   unlink(edit('L:' .. first.lease), 'rp', 'rn', first)
   for claim = 0, first.claims - 1 do
-    local field = 'P:' .. id .. ':' .. claim
+    if claim > 0 then field = 'P:' .. id .. ':' .. claim end
     local place = get(field)
     local line = edit(place.line)
     if place.holds then count(line, place, -1) elseif line.waiter == field then line.waiter = place.next end
@@ -255,31 +256,30 @@ local function join(r)
   for i = 1, r.try and #r.keys or 0 do
     if not admits(get('K:' .. r.keys[i]), r, i) then return { seq = r.seq, busy = true, claims = { i - 1 } } end
   end
-  local token = nextToken()
+  local token, held = nextToken(), {}
   for i, key in ipairs(r.keys) do
     local field, lineField = 'P:' .. id .. ':' .. (i - 1), 'K:' .. key
     local line = edit(lineField)
     local place = put(field, {
       lease = ask.lease, seq = r.seq, claim = i - 1, line = lineField, token = token, since = now,
       mode = r.mode, weight = r.weight, permits = r.permits[i], holds = admits(line, r, i) or nil,
+      claims = i == 1 and #r.keys or nil, label = i == 1 and r.label or nil,
     })
     if not line then
-      line = put(lineField, { holders = 0, taken = 0, limits = {} })
+      line = put(lineField, { holders = 0, taken = 0, limits = {}, n = 0, mode = r.mode })
       append(state.lines, 'ap', 'an', lineField, line)
     end
     append(line, 'prev', 'next', field, place)
-    if i == 1 then
-      place.claims, place.label = #r.keys, r.label
-      append(lease, 'rp', 'rn', field, place)
-    end
+    if i == 1 then append(lease, 'rp', 'rn', field, place) end
     if place.holds then
       count(line, place, 1)
     else
       line.waiter = line.waiter or field
       advance(lineField)
     end
+    if place.holds then held[#held + 1] = i - 1 end
   end
-  return standing(id)
+  return { seq = r.seq, token = token, claims = held[1] and held }
 end
 
 ---- Leases. Those of one TTL are listed in the order of their ends.

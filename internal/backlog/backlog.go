@@ -262,9 +262,10 @@ func (b *Backlog[T]) rest(t *Task[T]) {
 	if b.busy--; t.stage != Running {
 		return
 	}
-	if b.endAttempt(t); t.Outcome != NotBegun {
-		b.Tally.RunTime.Observe(t.Took)
+	if t.Outcome != NotBegun {
+		b.Tally.RunTime.Observe(b.now - b.attempts[t.attempt].began)
 	}
+	b.endAttempt(t)
 	if t.Outcome == Retry {
 		b.Tally.Retried++
 	}

@@ -126,7 +126,7 @@ func (b *Backlog[T]) verify(t *testing.T) {
 	require.Greater(t, b.NextTick(), b.now-1)
 	require.Len(t, b.attempts, byStage[Running])
 	for i, a := range b.attempts {
-		require.True(t, a.task.stage == Running && int(a.task.ungranted) == i, "attempt %d", i)
+		require.True(t, a.task.stage == Running && a.task.attempt == i, "attempt %d", i)
 	}
 	b.ready.verify(t, ready)
 	b.retrying.verify(t, retrying)

@@ -39,13 +39,13 @@ type attempt[T any] struct {
 }
 
 func (b *Backlog[T]) beginAttempt(t *Task[T]) {
-	t.ungranted, b.attempts = int32(len(b.attempts)), append(b.attempts, attempt[T]{t, b.now})
+	t.attempt, b.attempts = len(b.attempts), append(b.attempts, attempt[T]{t, b.now})
 }
 
 func (b *Backlog[T]) endAttempt(t *Task[T]) {
 	last := len(b.attempts) - 1
-	b.attempts[last].task.ungranted = t.ungranted
-	b.attempts[t.ungranted], b.attempts[last] = b.attempts[last], attempt[T]{}
+	b.attempts[last].task.attempt = t.attempt
+	b.attempts[t.attempt], b.attempts[last] = b.attempts[last], attempt[T]{}
 	b.attempts = b.attempts[:last]
 }
 

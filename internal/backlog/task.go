@@ -16,17 +16,15 @@ type Task[T any] struct {
 	denied, timedOut, retried bool
 
 	// Its worker's, from the order to run until the Backlog hears that the attempt is over.
-	Outcome       Outcome
-	Exited        bool // it took its worker along, by runtime.Goexit
-	Took, RetryIn time.Duration
+	Outcome Outcome
+	Exited  bool // it took its worker along, by runtime.Goexit
+	RetryIn time.Duration
 
-	// The first says how many tickets have not been granted. Once it runs that is none, so
-	// to keep a task small it is then its index among the attempts.
-	ungranted int32
-	out       int32 // how many tickets have not left
-	given     time.Duration
-	order     uint64
-	link      list.Link[Task[T]]
+	ungranted, out int32 // how many tickets have not been granted, and have not left
+	attempt        int   // its index among those that are running
+	given          time.Duration
+	order          uint64
+	link           list.Link[Task[T]]
 }
 
 // Expect says how many tickets the task has, before any is sent.

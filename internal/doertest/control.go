@@ -74,7 +74,7 @@ func refreshKeepsAFixedLimit(_ *testing.T, s subject) {
 }
 
 func unlockAsFreesOnlyItsLike(t *testing.T, s subject) {
-	l, ctx := s.Subject, t.Context()
+	l, ctx := s.locker(), t.Context()
 	read, write := keylock.Shared(), keylock.Exclusive()
 
 	stale := keylock.Must(l.Lock(ctx, "k", write))

@@ -14,7 +14,7 @@ import (
 
 // A Subject is a coordinator with one permit per key.
 type Subject interface {
-	keylock.Locker[string]
+	keylock.Doer[string]
 	Stats() keylock.Stats
 }
 
@@ -94,6 +94,10 @@ func having[T any](s subject, what string) T {
 		s.t.Skipf("%T is not %s", s.Subject, what)
 	}
 	return it
+}
+
+func (s subject) locker() keylock.Locker[string] {
+	return having[keylock.Locker[string]](s, "a Locker")
 }
 
 // awaitCounts polls, which works on a fake clock and across a network alike.

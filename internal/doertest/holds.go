@@ -17,7 +17,7 @@ func holdsContextEndsOnRelease(t *testing.T, s subject) {
 	for _, keys := range [][]string{{"a"}, {"a", "b"}, nil} {
 		for _, askedFirst := range []bool{true, false} {
 			ctx, cancel := context.WithCancel(context.WithValue(t.Context(), name{}, "mine"))
-			hold := keylock.Must(s.LockAll(ctx, keys))
+			hold := keylock.Must(s.locker().LockAll(ctx, keys))
 			cancel()
 			held := context.Background()
 			if askedFirst {
@@ -28,7 +28,7 @@ func holdsContextEndsOnRelease(t *testing.T, s subject) {
 			}
 			hold.Release()
 			assert.Equal(t, askedFirst, held.Err() != nil)
-			next := keylock.Must(s.LockAll(t.Context(), keys))
+			next := keylock.Must(s.locker().LockAll(t.Context(), keys))
 			assert.Equal(t, context.Canceled, context.Cause(hold.Context()))
 			assert.NoError(t, hold.Err())
 			require.NoError(t, next.Context().Err())
@@ -40,22 +40,22 @@ func holdsContextEndsOnRelease(t *testing.T, s subject) {
 }
 
 func unlockEndsTheOldestHold(t *testing.T, s subject) {
-	assert.False(t, s.Unlock("k"))
-	first, second := keylock.Must(s.Lock(t.Context(), "k", keylock.Shared())), keylock.Must(s.Lock(t.Context(), "k", keylock.Shared()))
-	defer keylock.Must(s.LockAll(t.Context(), []string{"k"}, keylock.Shared())).Release()
+	assert.False(t, s.locker().Unlock("k"))
+	first, second := keylock.Must(s.locker().Lock(t.Context(), "k", keylock.Shared())), keylock.Must(s.locker().Lock(t.Context(), "k", keylock.Shared()))
+	defer keylock.Must(s.locker().LockAll(t.Context(), []string{"k"}, keylock.Shared())).Release()
 	held := first.Context()
-	require.True(t, s.Unlock("k"))
+	require.True(t, s.locker().Unlock("k"))
 	assert.Error(t, held.Err())
 	assert.NoError(t, second.Context().Err())
 	second.Release()
-	assert.False(t, s.Unlock("k"))
+	assert.False(t, s.locker().Unlock("k"))
 }
 
 func tokensGrowOrAreAbsent(t *testing.T, s subject) {
 	_, inProcess := s.Subject.(InProcess)
 	var last int64
 	for range 3 {
-		hold := keylock.Must(s.Lock(t.Context(), "k"))
+		hold := keylock.Must(s.locker().Lock(t.Context(), "k"))
 		token, ok := keylock.Token(hold.Context(), "k")
 		assert.Equal(t, []any{hold.Token(), !inProcess, !inProcess}, []any{token, ok, token > last})
 		_, ok = keylock.Token(hold.Context(), "other")

@@ -29,7 +29,7 @@ type config = etcdlock.Config
 
 func TestDoer(t *testing.T) {
 	doertest.Run(t, func(t *testing.T, test func(*testing.T)) { test(t) }, func(t *testing.T) doertest.Subject {
-		return newSite(t).process(config{}).Cluster()
+		return newSite(t).process(config{})
 	})
 }
 

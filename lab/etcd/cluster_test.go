@@ -11,8 +11,17 @@ import (
 	"github.com/keylock/keylock"
 	"github.com/keylock/keylock/cluster"
 	"github.com/keylock/keylock/etcdlock"
+	"github.com/keylock/keylock/internal/doertest"
 	"github.com/keylock/keylock/internal/storetest"
 )
+
+func TestLocker(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	doertest.Run(t, func(t *testing.T, test func(*testing.T)) { test(t) }, func(t *testing.T) doertest.Subject {
+		return s.processOn(s.admin, config{Prefix: s.prefix + "/" + t.Name()}).Cluster()
+	})
+}
 
 func TestStore(t *testing.T) {
 	t.Parallel()

@@ -18,10 +18,10 @@ import (
 type Consumer struct {
 	Topic, DeadLetters string
 	Handle             func(context.Context, *kgo.Record) error // must cope with a record that it has seen
-	Attempts           int
-	FirstPause         time.Duration       // doubled after each attempt, up to a minute
-	Grace              time.Duration       // for running work on a revoke; keep it under the rebalance timeout
-	Limits             keylock.GroupConfig // of each partition
+	Attempts           int                                      // 1 or more
+	FirstPause         time.Duration                            // doubled after each attempt, up to a minute
+	Grace              time.Duration                            // for running work on a revoke; keep it under the rebalance timeout
+	Limits             keylock.GroupConfig                      // of each partition
 
 	client     *kgo.Client
 	keys       keylock.Coordinator[string]
