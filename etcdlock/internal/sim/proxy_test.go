@@ -9,10 +9,10 @@ import (
 // A proxy stands between a process and the store, as etcd grpc-proxy does. It answers
 // every renewal of a lease that is waiting with the first reply that it gets.
 type proxy struct {
-	waiting     map[int64][]func(*store.Failure) // by lease
-	deafFrom    time.Time                        // its requests are lost from then
-	repliesFrom time.Time                        // and its replies are kept until then
-	mendedAt    time.Time
+	waiting      map[int64][]func(*store.Failure) // by lease
+	deafFrom     time.Time                        // its requests are lost from then
+	repliesFrom  time.Time                        // and its replies are kept until then
+	mendedAt     time.Time
 	onlyRenewals bool // other calls pass
 }
 
