@@ -181,9 +181,10 @@ func (d *driver) compareStats(t *rapid.T, got keylock.Stats) {
 		compareHistogram(t, m.holds, got.HoldTime)
 	}
 	got.WaitTime, got.HoldTime, got.FailedWaitTime = keylock.Histogram{}, keylock.Histogram{}, keylock.Histogram{}
+	want.OldestActiveHold = got.Groups.OldestRunning
 	for _, k := range m.keys {
 		calls := where(k.holders(), func(p *place) bool { return p.task == nil })
-		want.OldestActiveHold = max(want.OldestActiveHold, m.oldest(calls), got.Groups.OldestRunning)
+		want.OldestActiveHold = max(want.OldestActiveHold, m.oldest(calls))
 	}
 	got.Groups = keylock.GroupStats{} // compareFigures has seen to each group's
 	same(t, "Stats", want, got)
