@@ -59,7 +59,10 @@ func (b *backend) keepAlive(ctx, kept context.Context, id int64) error {
 		return err
 	}
 	if !b.logsIn() {
-		_, err := b.client.KeepAliveOnce(ctx, clientv3.LeaseID(id))
+		// With no copies, every renewal in a holder's time could go to the one silent member.
+		_, err := race(ctx, b.copies(), b.copyAfter(), func(ctx context.Context) (*clientv3.LeaseKeepAliveResponse, error) {
+			return b.client.KeepAliveOnce(ctx, clientv3.LeaseID(id))
+		})
 		return err
 	}
 	var s *leaseStream

@@ -4,10 +4,13 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"google.golang.org/grpc"
 
 	"github.com/keylock/keylock"
 	"github.com/keylock/keylock/etcdlock"
@@ -53,4 +56,22 @@ func TestOneSilentMemberOfThree(t *testing.T) {
 		assert.LessOrEqual(t, len(failures), calls/10, "without member %d: %v", i, failures)
 		assert.NoError(t, context.Cause(holds[i].Context()), "without member %d", i)
 	})
+}
+
+// Which member a call goes to is up to chance, so here the first few of every beat meet a silent one.
+func TestRenewalOutlastsARunOfSilentMembers(t *testing.T) {
+	t.Parallel()
+	const ttl, silent = 10 * time.Second, 9
+	s := ownSite(t, 1)
+	var opened atomic.Int64
+	unlucky := grpc.WithChainStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+		if strings.HasSuffix(method, "LeaseKeepAlive") && opened.Add(1)%(silent+1) != 0 {
+			<-ctx.Done()
+			return nil, ctx.Err()
+		}
+		return open(ctx, desc, cc, method, opts...)
+	})
+	hold := lock(t, s.processOn(s.client(slices.Repeat(s.endpoints, 3), unlucky), config{TTL: ttl}), "k")
+	time.Sleep(ttl)
+	assert.NoError(t, hold.Err())
 }
