@@ -81,7 +81,8 @@ func TestWaiterIsGrantedWithoutHints(t *testing.T) {
 	t.Run("the releaser may not publish", func(t *testing.T) {
 		s := newSite(t)
 		hold := lock(t, s.on(s.user("-publish"), config{TTL: longTTL, UnsafeNoGuards: true}), "k")
-		granted := queue(t, s.on(s.client(redis.Options{}), unguarded), "k")
+		// Of all that this waiter does by the clock, only a renewal comes within patience.
+		granted := queue(t, s.on(s.client(redis.Options{}), config{TTL: 45 * time.Second, UnsafeNoGuards: true}), "k")
 		eventually(t, "a subscription", func() bool { return len(s.Admin.PubSubChannels(t.Context(), "*").Val()) > 0 })
 		time.Sleep(shortTTL / 5) // past the look for news that follows a subscription
 		hold.Release()
