@@ -23,6 +23,12 @@ type likeEtcd struct {
 	latency time.Duration
 }
 
+func (s likeEtcd) Start(setup store.Setup) {
+	tell := setup.Tell
+	setup.Tell = func(news []store.News) { time.AfterFunc(s.latency+1, func() { tell(news) }) }
+	s.Store.Start(setup)
+}
+
 func (s likeEtcd) Write(ctx context.Context, b store.Batch) ([]store.News, *store.Failure) {
 	b.Joins = slices.Clone(b.Joins)
 	for i := range b.Joins {
@@ -43,9 +49,9 @@ func takeTurns(t *testing.T, opt keylock.Option) (took time.Duration) {
 		for i := range time.Duration(3) {
 			c := keylock.Must(cluster.New(likeEtcd{server.Connect(), (200 + 17*i) * time.Microsecond}, cluster.Config{}))
 			defer c.Close(t.Context())
-			for range 10 {
+			for j := range time.Duration(10) {
 				all.Go(func() {
-					for turns := 0; turns < 3; time.Sleep(100 * time.Microsecond) {
+					for turns := 0; turns < 3; time.Sleep((1 + j) * 100 * time.Microsecond) {
 						err := c.Do(ctx, "k", func(context.Context) error { time.Sleep(time.Millisecond); return nil }, opt)
 						if !errors.Is(err, keylock.ErrBusy) && !errors.Is(err, keylock.ErrTimeout) {
 							turns++

@@ -229,9 +229,16 @@ func (r *replay) check(t *testing.T, err error) (cutShort bool) {
 	switch r.mishap.name {
 	case "none", "SetWorkers":
 		assert.Equal(t, len(r.steps), r.accepted)
+	case "Shutdown": // a checkpoint may be given after it has closed, and then cannot be retried
+		if gap >= 0 && r.steps[gap].isCheckpoint() && r.retried[gap] {
+			assert.ErrorIs(t, err, keylock.ErrClosed)
+			return false
+		}
 	case "Goexit":
-		assert.ErrorContains(t, err, "Goexit")
-		return gap >= 0
+		if r.ran[r.at] || !r.steps[r.at].latest { // or it was skipped
+			assert.ErrorContains(t, err, "Goexit")
+			return gap >= 0
+		}
 	}
 	assert.True(t, err == nil || errors.Is(err, r.mishap.cause), "Wait returned %v", err)
 	return gap >= 0
