@@ -10,7 +10,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
@@ -142,11 +141,19 @@ func TestClosedClient(t *testing.T) {
 
 // This is what etcd before 3.4.20 fails.
 func TestReleaseUnderAFullQuotaSparesOtherHolds(t *testing.T) {
-	s := ownSite(t, 1)
+	const quota = 1 << 20
+	s := ownSite(t, 1, func(cfg *embed.Config) { cfg.QuotaBackendBytes = quota })
 	c := s.process(config{})
 	released, kept := lock(t, c, "released"), lock(t, c, "kept")
-	alarm := &pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, Alarm: pb.AlarmType_NOSPACE, MemberID: s.get("/").Header.MemberId}
-	keylock.Must(pb.NewMaintenanceClient(s.admin.ActiveConnection()).Alarm(t.Context(), alarm))
+	// The alarm is not enough: the file itself must have reached the quota.
+	eventually(t, "a full file", func() bool {
+		room := quota - int(keylock.Must(s.admin.Status(t.Context(), s.endpoints[0])).DbSize)
+		if room > 0 {
+			keylock.Must(s.admin.AlarmDisarm(t.Context(), new(clientv3.AlarmMember)))
+			_, _ = s.admin.Put(t.Context(), "filler", strings.Repeat("x", max(0, room-1000))) // refused if the file has just grown
+		}
+		return room <= 0
+	})
 	released.Release()
 	eventually(t, "the release", func() bool { return s.get("/#/q/").Count == 1 || kept.Context().Err() != nil })
 	require.NoError(t, context.Cause(kept.Context()))
