@@ -33,7 +33,6 @@ func (d *dispatcher[K]) run() {
 	for g := d.group; ; {
 		d.receive()
 		if g.router.life.isClosed() && d.backlog.NeedsWorker() && !g.isOver() {
-			d.carryOut() // an owner's refusal comes first, since it says more
 			g.cancel(ErrClosed)
 		}
 		if g.isOver() {

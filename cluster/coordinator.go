@@ -124,20 +124,18 @@ func (c *Coordinator) UnlockAs(key string, opts ...keylock.Option) bool {
 	})
 }
 
-func (c *Coordinator) unlock(key string, matches func(*keylock.Request) bool) (found bool) {
+func (c *Coordinator) unlock(key string, matches func(*keylock.Request) bool) bool {
 	key = c.cfg.normalize(key)
-	var k *call
+	var found *rules.Request
 	c.ask(func(o *owner) {
-		o.rules.Unlockable(key, func(r *rules.Request) bool { // only one Unlock can clear the flag
-			k = r.Caller.(recipient).call
-			found = matches(&r.Request.Request) && k.returned.Swap(false)
-			return found
+		found = o.rules.Unlockable(key, func(r *rules.Request) bool { // only one Unlock can clear the flag
+			return matches(&r.Request.Request) && callOf(r).returned.Swap(false)
 		})
 	})
-	if found {
-		k.Release()
+	if found != nil {
+		callOf(found).Release()
 	}
-	return found
+	return found != nil
 }
 
 // Close fails waiters and later requests with keylock.ErrClosed, waits for this

@@ -5,7 +5,6 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/keylock/keylock"
 	"github.com/keylock/keylock/cluster/store"
 	"github.com/keylock/keylock/internal/rules"
 )
@@ -107,7 +106,7 @@ func (o *owner) Write(b store.Batch) {
 
 func (o *owner) Granted(r *rules.Request) {
 	// The keeper ends that context, so this warning does not wait for the owner.
-	k := r.Caller.(recipient).call
+	k := callOf(r)
 	k.unlink = context.AfterFunc(o.leaseCtx, func() { _ = k.whyLost() })
 }
 
@@ -119,4 +118,4 @@ type recipient struct{ call *call }
 func (r recipient) Answer(err error) { r.call.answer <- err }
 func (r recipient) Warn(why error)   { r.call.lose(why) }
 
-var _ keylock.Held = (*call)(nil)
+func callOf(r *rules.Request) *call { return r.Caller.(recipient).call }
