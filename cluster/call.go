@@ -140,22 +140,22 @@ func (k *call) wait(ctx context.Context) (err error) {
 
 // whyLost reads the clock, because after a pause of the process a timer may not have fired yet.
 func (k *call) whyLost() error {
-	if k.outcome.Load() == nil {
-		if why := k.request.Lease.Lost(time.Now()); why != nil {
-			k.lose(why)
-		}
-	}
-	if why := k.outcome.Load(); why != nil {
-		return *why
+	if why := k.request.Lease.Lost(time.Now()); why != nil || k.outcome.Load() != nil {
+		return k.settle(why)
 	}
 	return nil
 }
 
-// lose runs on any goroutine.
-func (k *call) lose(why error) {
-	if k.outcome.CompareAndSwap(nil, &why) || *k.outcome.Load() != nil {
+// settle returns the hold's outcome, which is why if it had none. It runs on any goroutine.
+// Each ends the context, since the one that set the outcome may not have come that far.
+func (k *call) settle(why error) error {
+	k.outcome.CompareAndSwap(nil, &why)
+	if lost := *k.outcome.Load(); lost != nil {
 		k.cancel(keylock.ErrLost)
+		return lost
 	}
+	k.cancel(nil)
+	return nil
 }
 
 func (k *call) Err() error {
@@ -165,12 +165,9 @@ func (k *call) Err() error {
 	return nil
 }
 
-var lasted error
-
 func (k *call) Release() {
-	if k.returned.Store(false); k.whyLost() == nil && k.outcome.CompareAndSwap(nil, &lasted) {
-		k.cancel(nil)
-	}
+	k.returned.Store(false)
+	_ = k.settle(k.whyLost())
 	k.c.post(k.end)
 	k.c.awaitReleases(context.Background())
 }

@@ -116,6 +116,6 @@ func (o *owner) Trouble() error { return o.c.status.Load().Trouble }
 type recipient struct{ call *call }
 
 func (r recipient) Answer(err error) { r.call.answer <- err }
-func (r recipient) Warn(why error)   { r.call.lose(why) }
+func (r recipient) Warn(why error)   { _ = r.call.settle(why) }
 
 func callOf(r *rules.Request) *call { return r.Caller.(recipient).call }
