@@ -47,7 +47,9 @@ func TestAGroupSaysWhatHoldsItUp(t *testing.T) {
 	p.shows("#keys", "^down .* Kept for .* waiting for a worker")
 
 	require.NoError(t, g.SetWorkers(1))
-	for _, key := range []string{"slow", "next", "down", "down"} {
+	require.NoError(t, g.Go("slow", hang, keylock.Label("job")))
+	p.shows("#keys", "slow .* running") // or a later task could get its key first, and so the worker
+	for _, key := range []string{"next", "down", "down"} {
 		require.NoError(t, g.Go(key, hang, keylock.Label("job")))
 	}
 	go func() { _ = g.Go("blocked", hang) }()
