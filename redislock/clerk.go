@@ -153,14 +153,14 @@ func (c *clerk) write(batch store.Batch) ([]store.News, *store.Failure) {
 		}
 	}
 	if s == nil || s.lease != batch.Lease {
-		_, f := c.b.call(c.b.ctx, batch.Patience, request{Op: "tidy", Leaves: recordNames(batch.Leaves)})
+		_, f := c.b.call(c.b.ctx, batch.Patience, request{Op: "tidy", Leaves: recordFields(batch.Leaves)})
 		c.next = time.Time{}
 		return nil, f
 	}
 
 	req := s.request("write")
 	s.batch++
-	req.Batch, req.Leaves = s.batch, recordNames(batch.Leaves)
+	req.Batch, req.Leaves = s.batch, recordFields(batch.Leaves)
 	for i := range batch.Joins {
 		r := &batch.Joins[i]
 		if req.Joins = append(req.Joins, newJoin(r)); s.requests[r.Seq] == nil {
@@ -180,11 +180,12 @@ func (c *clerk) write(batch store.Batch) ([]store.News, *store.Failure) {
 	if f != nil {
 		return nil, f
 	}
-	for i := range req.Joins {
-		r.News[i].first = true
+	answers := make([]news, len(req.Joins))
+	for i, j := range req.Joins {
+		answers[i] = r.Answers[i].of(j)
 	}
 	s.cursor.Store(&cursor{r.Era, r.Batch, r.Heard})
-	news := s.note(r.News)
+	news := s.note(append(answers, r.News...))
 	c.plan(s, &r)
 	return news, nil
 }

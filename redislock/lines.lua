@@ -7,15 +7,16 @@ local budget = 200 -- steps of the work that others left, so that no call takes 
 
 local function refuse(why) return redis.error_reply('KEYLOCK ' .. why) end
 
----- Nodes. Each field is JSON, read once, and written only at the end: so a call that fails changes nothing.
+---- Nodes. Each is read once, and written only at the end: so a call that fails changes nothing.
 
 local nodes, changed = {}, {}
 
+local function parse(text) -- a JSON object, or else plain text
+  return text and string.byte(text) == 123 and cjson.decode(text) or text
+end
+
 local function get(field)
-  if nodes[field] == nil then
-    local text = redis.call('HGET', hash, field)
-    nodes[field] = text and cjson.decode(text)
-  end
+  if nodes[field] == nil then nodes[field] = parse(redis.call('HGET', hash, field)) end
   return nodes[field]
 end
 
@@ -38,9 +39,10 @@ end
 local function save()
   local sets, deletes = {}, {}
   for field in pairs(changed) do
-    if nodes[field] then
+    local node = nodes[field]
+    if node then
       sets[#sets + 1] = field
-      sets[#sets + 1] = cjson.encode(nodes[field])
+      sets[#sets + 1] = type(node) == 'table' and cjson.encode(node) or node
     else
       deletes[#deletes + 1] = field
     end
@@ -49,17 +51,18 @@ local function save()
   send('HDEL', deletes)
 end
 
----- Lists. One has first, last and n. Its nodes name their neighbours under a pair of links.
+---- Lists. One has first and last. Its nodes name their neighbours under a pair of links.
 
 local function append(list, prev, next, field, node)
   if list.last then edit(list.last)[next] = field else list.first = field end
-  node[prev], list.last, list.n = list.last, field, (list.n or 0) + 1
+  node[prev], list.last = list.last, field
 end
 
 local function unlink(list, prev, next, node)
-  if node[prev] then edit(node[prev])[next] = node[next] else list.first = node[next] end
-  if node[next] then edit(node[next])[prev] = node[prev] else list.last = node[prev] end
-  node[prev], node[next], list.n = nil, nil, list.n - 1
+  local before, after = node[prev], node[next]
+  if before then edit(before)[next] = after else list.first = after end
+  if after then edit(after)[prev] = before else list.last = before end
+  node[prev], node[next] = nil, nil
 end
 
 ---- The state of the whole, and the guards.
@@ -77,6 +80,7 @@ redis.call('HDEL', hash, found[3] and 'evict' or '')
 local time = redis.call('TIME')
 local micros = time[1] * 1000000 + time[2]
 local now = math.floor(micros / 1000)
+local stamp = string.format('%d', now) -- as text, which is much quicker to encode
 
 local replid
 if not ask.unguarded then
@@ -90,7 +94,7 @@ if not ask.unguarded then
   replid = string.sub(info, at + 14, at + 53)
 end
 
-local state = found[2] and cjson.decode(found[2]) or { ttl = 0, token = '0', lines = {}, busy = {}, todo = {}, leases = {} }
+local state = found[2] and cjson.decode(found[2]) or { ttl = 0, busy = {}, todo = {}, leases = {} }
 nodes.state = state
 if leaseField then nodes[leaseField] = found[4] and cjson.decode(found[4]) end
 
@@ -102,6 +106,7 @@ end
 
 if not found[2] then
   put('format', FORMAT)
+  put('heads', { n = 0, token = '0' })
   beginEra('Redis is new or has been emptied')
 elseif replid and replid ~= state.replid then
   beginEra('Redis has restarted, failed over or moved the data')
@@ -116,20 +121,27 @@ if lease and ask.era == state.era and (lease.batch < ask.known or lease.logged <
 end
 local opens = state.closed and state.closed + state.ttl or 0
 
+local heads = get('heads') -- the first place of each line, oldest first
+
 local function nextToken() -- a string, since cjson keeps only 14 digits
-  edit('state').token = string.format('%d', math.max(tonumber(state.token) + 1, micros, opens * 1000))
-  return state.token
+  edit('heads').token = string.format('%d', math.max(tonumber(heads.token) + 1, micros, opens * 1000))
+  return heads.token
 end
 
 ---- News. A process hears of a grant or an eviction from its lease's log, until it says that it has.
 
 local channels = {}
 
-local function log(place, news)
-  local owner = edit('L:' .. place.lease)
+local function split(field) -- a place's lease, seq and claim
+  return string.match(field, '^P:(%w+):(%d+):(%d+)')
+end
+
+local function log(field, gone)
+  local id, seq, claim = split(field)
+  local owner = edit('L:' .. id)
   if not owner.dead then
-    owner.logged, news.seq = owner.logged + 1, place.seq
-    put('N:' .. place.lease .. ':' .. owner.logged, news)
+    owner.logged = owner.logged + 1
+    put('N:' .. id .. ':' .. owner.logged, { seq = seq, gone = gone, token = get(field).token, claims = { tonumber(claim) } })
     if owner ~= lease then channels[owner.channel] = true end
   end
 end
@@ -143,21 +155,37 @@ end
 
 ---- Lines. One lists its places, holders first, and keeps their totals.
 
+local PLAIN = { mode = 'weighted', weight = 1, permits = 1 } -- the terms of a place that has none
+
 local function limitOf(line, permits)
   for limit in pairs(line.limits) do permits = math.min(permits, tonumber(limit)) end
   return permits
 end
 
-local function fits(line, mode, weight, permits)
+local function fits(line, place)
   if line.holders == 0 then return true end
-  return mode == line.mode and (mode == 'shared' or mode == 'weighted' and weight <= limitOf(line, permits) - line.taken)
+  local t = place.mode and place or PLAIN
+  return t.mode == line.mode and (t.mode == 'shared' or t.mode == 'weighted' and t.weight <= limitOf(line, t.permits) - line.taken)
 end
 
 local function count(line, place, n)
-  local limit = string.format('%d', place.permits)
+  local t = place.mode and place or PLAIN
+  local limit = string.format('%d', t.permits)
   local holders = (line.limits[limit] or 0) + n
-  line.holders, line.taken, line.mode = line.holders + n, line.taken + n * place.weight, place.mode
+  line.holders, line.taken, line.mode = line.holders + n, line.taken + n * t.weight, t.mode
   line.limits[limit] = holders > 0 and holders or nil
+end
+
+local function newLine() return { n = 0, holders = 0, taken = 0, limits = {} } end
+
+-- Most keys never have a second place. Until one does, its field only names the holder.
+local function lineAt(field)
+  local only = get(field)
+  if type(only) ~= 'string' then return only end
+  local line = newLine()
+  line.first, line.last, line.n = only, only, 1
+  count(line, get(only), 1)
+  return line
 end
 
 -- Lines with waiters are listed by the power of two of their number, for Snapshot.
@@ -168,7 +196,7 @@ local function rank(field, line)
   local busy = edit('state').busy
   if line.size then
     unlink(busy[line.size], 'bp', 'bn', line)
-    if busy[line.size].n == 0 then busy[line.size] = nil end
+    if not busy[line.size].first then busy[line.size] = nil end
   end
   if size then
     busy[size] = busy[size] or {}
@@ -188,16 +216,12 @@ local function advance(field)
   local line, unfinished = edit(field), false
   while line.waiter do
     local place = get(line.waiter)
-    if not fits(line, place.mode, place.weight, place.permits) then break end
+    if not fits(line, place) then break end
     unfinished = now < opens or budget <= 0
     if unfinished then break end
-    if line.holders == 0 then -- its oldest hold is now the youngest
-      unlink(edit('state').lines, 'ap', 'an', line)
-      append(state.lines, 'ap', 'an', field, line)
-    end
-    edit(line.waiter).holds, place.since, line.waiter, budget = true, now, place.next, budget - 1
+    log(line.waiter)
+    edit(line.waiter).waits, place.since, line.waiter, budget = nil, stamp, place.next, budget - 1
     count(line, place, 1)
-    log(place, { token = place.token, claims = { place.claim } })
   end
   setTodo(field, line, unfinished)
   rank(field, line)
@@ -207,35 +231,43 @@ end
 
 local shortened = {} -- lines, to advance once all that goes in this call has gone
 
-local function remove(id) -- returns how many places it had
-  local field = 'P:' .. id .. ':0'
-  local first = get(field)
-  if not first then return 0 end
-  unlink(edit('L:' .. first.lease), 'rp', 'rn', first)
-  for claim = 0, first.claims - 1 do
-    if claim > 0 then field = 'P:' .. id .. ':' .. claim end
-    local place = get(field)
-    local line = edit(place.line)
-    if place.holds then count(line, place, -1) elseif line.waiter == field then line.waiter = place.next end
-    unlink(line, 'prev', 'next', place)
-    put(field, false)
-    if line.n == 0 then
-      setTodo(place.line, line, false)
-      rank(place.line, line)
-      unlink(edit('state').lines, 'ap', 'an', line)
-      put(place.line, false)
-    elseif line.waiter or line.size then
-      shortened[#shortened + 1] = place.line
-    end
+local function leaveLine(field, place)
+  if not place.prev then
+    unlink(edit('heads'), 'ap', 'an', place)
+    if place.next then append(heads, 'ap', 'an', place.next, edit(place.next)) else heads.n = heads.n - 1 end
   end
-  return first.claims
+  put(field, false)
+  local line = get(place.line)
+  if line == field then return put(place.line, false) end
+  if not place.waits then count(line, place, -1) elseif line.waiter == field then line.waiter = place.next end
+  unlink(line, 'prev', 'next', place)
+  edit(place.line).n = line.n - 1
+  if line.n == 0 then
+    setTodo(place.line, line, false)
+    rank(place.line, line)
+    put(place.line, false)
+  elseif line.waiter or line.size then
+    shortened[#shortened + 1] = place.line
+  end
 end
 
-local function standing(id)
-  local first = get('P:' .. id .. ':0')
-  local news = first and { seq = first.seq, token = first.token }
-  for claim = 0, first and first.claims - 1 or -1 do
-    if get('P:' .. id .. ':' .. claim).holds then
+local function sibling(first, claim) return string.sub(first, 1, -2) .. claim end
+
+local function remove(field) -- returns how many places it had
+  local first = get(field)
+  if not first then return 0 end
+  local id = split(field)
+  unlink(edit('L:' .. id), 'rp', 'rn', first)
+  leaveLine(field, first)
+  for claim = 1, (first.claims or 1) - 1 do leaveLine(sibling(field, claim), get(sibling(field, claim))) end
+  return first.claims or 1
+end
+
+local function standing(field)
+  local first, _, seq = get(field), split(field)
+  local news = first and { seq = seq, token = first.token }
+  for claim = 0, first and (first.claims or 1) - 1 or -1 do
+    if not get(sibling(field, claim)).waits then
       news.claims = news.claims or {}
       news.claims[#news.claims + 1] = claim
     end
@@ -243,43 +275,43 @@ local function standing(id)
   return news
 end
 
-local function admits(line, r, i)
-  return now >= opens and (not line or not line.waiter and fits(line, r.mode, r.weight, r.permits[i]))
+local function admits(line, place) return now >= opens and (not line or not line.waiter and fits(line, place)) end
+
+local function joinLine(field, place)
+  local line = lineAt(place.line)
+  place.waits = not admits(line, place) or nil
+  if not line then
+    append(edit('heads'), 'ap', 'an', field, place)
+    heads.n = heads.n + 1
+    if not place.waits then return put(place.line, field) end
+  end
+  line = put(place.line, line or newLine())
+  append(line, 'prev', 'next', field, place)
+  line.n = line.n + 1
+  if not place.waits then return count(line, place, 1) end
+  line.waiter = line.waiter or field
+  advance(place.line)
 end
 
-local function join(r)
-  local id = ask.lease .. ':' .. r.seq
-  if r.seq <= lease.seq then -- it has come before
-    return standing(id) or { seq = r.seq, busy = r.try, gone = not r.try, claims = { 0 } }
+local function join(places) -- returns only the token if it holds every key, and else its news
+  local first = places[1]
+  local seq, try, field = first.seq, first.try, 'P:' .. ask.lease .. ':' .. first.seq .. ':0'
+  if tonumber(seq) <= lease.seq then -- it has come before
+    return standing(field) or { seq = seq, busy = try, gone = not try, claims = { 0 } }
   end
-  lease.seq = r.seq
-  for i = 1, r.try and #r.keys or 0 do
-    if not admits(get('K:' .. r.keys[i]), r, i) then return { seq = r.seq, busy = true, claims = { i - 1 } } end
+  lease.seq, first.seq, first.try = tonumber(seq), nil, nil -- the rest is stored as it came
+  for i = 1, try and #places or 0 do
+    if not admits(lineAt(places[i].line), places[i]) then return { seq = seq, busy = true, claims = { i - 1 } } end
   end
-  local token, held = nextToken(), {}
-  for i, key in ipairs(r.keys) do
-    local field, lineField = 'P:' .. id .. ':' .. (i - 1), 'K:' .. key
-    local line = edit(lineField)
-    local place = put(field, {
-      lease = ask.lease, seq = r.seq, claim = i - 1, line = lineField, token = token, since = now,
-      mode = r.mode, weight = r.weight, permits = r.permits[i], holds = admits(line, r, i) or nil,
-      claims = i == 1 and #r.keys or nil, label = i == 1 and r.label or nil,
-    })
-    if not line then
-      line = put(lineField, { holders = 0, taken = 0, limits = {}, n = 0, mode = r.mode })
-      append(state.lines, 'ap', 'an', lineField, line)
-    end
-    append(line, 'prev', 'next', field, place)
-    if i == 1 then append(lease, 'rp', 'rn', field, place) end
-    if place.holds then
-      count(line, place, 1)
-    else
-      line.waiter = line.waiter or field
-      advance(lineField)
-    end
-    if place.holds then held[#held + 1] = i - 1 end
+  append(lease, 'rp', 'rn', field, first)
+  local token, waits = nextToken(), false
+  for i = 1, #places do
+    local own, place = i == 1 and field or sibling(field, i - 1), places[i]
+    place.token, place.since = token, stamp
+    joinLine(own, put(own, place))
+    waits = waits or place.waits
   end
-  return { seq = r.seq, token = token, claims = held[1] and held }
+  return waits and standing(field) or token
 end
 
 ---- Leases. Those of one TTL are listed in the order of their ends.
@@ -293,12 +325,12 @@ end
 local function reap(list, field)
   local dead, id = edit(field), string.sub(field, 3)
   dead.dead = true -- for good, even if the clock steps back
-  while dead.first and budget > 0 do budget = budget - remove(string.sub(dead.first, 3, -3)) end
+  while dead.first and budget > 0 do budget = budget - remove(dead.first) end
   budget = budget - 1 - math.min(dead.logged - dead.swept, 400) / 4
   sweep(id, dead, dead.logged)
   if dead.first or dead.swept < dead.logged then return end
   unlink(edit('state').leases[list], 'prev', 'next', dead)
-  if state.leases[list].n == 0 then state.leases[list] = nil end
+  if not state.leases[list].first then state.leases[list] = nil end
   put(field, false)
 end
 
@@ -316,12 +348,12 @@ end
 
 ---- What every call does: it takes away what has ended, and grants what then fits.
 
-local evicted = found[3] and get('P:' .. found[3] .. ':0')
-if evicted then
-  log(evicted, { gone = true })
-  remove(found[3])
+local evicted = found[3] and 'P:' .. found[3] .. ':0'
+if evicted and get(evicted) then
+  log(evicted, true)
+  remove(evicted)
 end
-for _, id in ipairs(ask.leaves or {}) do remove(id) end
+for _, field in ipairs(ask.leaves or {}) do remove(field) end
 if ask.op == 'revoke' and lease then
   reap(lease.ttl, leaseField)
   reply.more = nodes[leaseField] and true
@@ -358,20 +390,20 @@ end
 
 function ops.write()
   if not inStep or ask.batch < lease.batch then return end -- a late batch must not bring a record back
-  local news = {}
+  local answers, news = {}, {}
   if ask.joins or ask.leaves or lease.swept < ask.heard then edit(leaseField).batch = ask.batch end
   sweep(ask.lease, lease, ask.heard)
-  for i, r in ipairs(ask.joins or {}) do news[i] = join(r) end
+  for i, places in ipairs(ask.joins or {}) do answers[i] = join(places) end
   reply.heard = math.min(lease.logged, ask.heard + 200)
   for n = ask.heard + 1, reply.heard do news[#news + 1] = get('N:' .. ask.lease .. ':' .. n) or nil end
-  reply.news = news[1] and news
+  reply.answers, reply.news = answers[1] and answers, news[1] and news
 end
 
 -- Pages through a lease's records. A cursor that has gone starts it again.
 function ops.records()
   local field, news = lives and (ask.from and get(ask.from) and ask.from or lease.first), {}
   while field and budget > 0 do
-    news[#news + 1], budget = standing(string.sub(field, 3, -3)), budget - get(field).claims
+    news[#news + 1], budget = standing(field), budget - (get(field).claims or 1)
     field = get(field).rn
   end
   reply.news, reply.next = news[1] and news, field or nil
@@ -381,26 +413,27 @@ end
 function ops.keys()
   local function busiestBelow(size)
     for smaller = size - 1, 1, -1 do
-      if state.busy[tostring(smaller)] then return state.busy[tostring(smaller)].first end
+      local list = state.busy[tostring(smaller)]
+      if list then return list.first end
     end
   end
-  local field, keys = ask.from or ask.busy and busiestBelow(64) or not ask.busy and state.lines.first, {}
-  local line = field and get(field)
-  while line and #keys < ask.limit and budget > 0 do
-    keys[#keys + 1], budget = string.sub(field, 3), budget - 1 - #field / 1024
-    if ask.busy then field = line.bn or line.size and busiestBelow(tonumber(line.size)) else field = line.an end
-    line = field and get(field)
+  local field, keys = ask.from or ask.busy and busiestBelow(64) or not ask.busy and heads.first, {}
+  local node = field and get(field) -- a line, or its head
+  while node and #keys < ask.limit and budget > 0 do
+    local key = string.sub(ask.busy and field or node.line, 3)
+    keys[#keys + 1], budget = key, budget - 1 - #key / 1024
+    if ask.busy then field = node.bn or node.size and busiestBelow(tonumber(node.size)) else field = node.an end
+    node = field and get(field)
   end
-  reply.keys, reply.next = keys[1] and keys, line and field or nil
+  reply.keys, reply.next = keys[1] and keys, node and field or nil
 end
 
 local function describe(field, n)
   local places = {}
   while field and #places < n do
-    local p = get(field)
-    local id = p.lease .. ':' .. p.seq
-    local label = get('P:' .. id .. ':0').label
-    places[#places + 1] = { record = id, token = p.token, mode = p.mode, weight = p.weight, age = now - p.since, label = label, name = get('L:' .. p.lease).name }
+    local p, id, seq = get(field), split(field)
+    local t, label = p.mode and p or PLAIN, get('P:' .. id .. ':' .. seq .. ':0').label
+    places[#places + 1] = { record = id .. ':' .. seq, token = p.token, mode = t.mode, weight = t.weight, age = now - p.since, label = label, name = get('L:' .. id).name }
     field, budget = p.next, budget - 1 - #(label or '') / 1024
   end
   return places[1] and places
@@ -410,7 +443,7 @@ end
 function ops.lines()
   reply.lines = {}
   for i, key in ipairs(ask.keys) do
-    local line = get('K:' .. key) or { holders = 0, n = 0, limits = {} }
+    local line = lineAt('K:' .. key) or newLine()
     reply.lines[i] = {
       holding = line.holders, waiting = line.n - line.holders, taken = line.taken, permits = line.holders > 0 and limitOf(line, math.huge) or 0,
       holders = describe(line.first, math.min(line.holders, ask.limit)), waiters = describe(line.waiter, ask.limit),
@@ -427,7 +460,7 @@ end
 save()
 for channel in pairs(channels) do redis.pcall('PUBLISH', channel, '') end -- only a hint, so it may be denied
 
-reply.era, reply.inUse, reply.lives = state.era, state.lines.n, lives or nil
+reply.era, reply.inUse, reply.lives = state.era, heads.n, lives or nil
 if lives then reply.batch, reply.logged = lease.batch, lease.logged end
 if now < opens then
   reply.closed, reply.why, wake = opens - now, state.why, math.min(wake or opens, opens)

@@ -19,7 +19,7 @@ const (
 
 // Count sends the leaves itself, which does no harm, and waits until dead leases are reaped.
 func (b *backend) Count(ctx context.Context, q store.Query) (int, *store.Failure) {
-	for leaves := recordNames(q.Released); ; {
+	for leaves := recordFields(q.Released); ; {
 		n := min(len(leaves), leavesPerCall)
 		r, f := b.call(ctx, b.Beat, request{Op: "lines", Keys: []text{text(q.Key)}, Leaves: leaves[:n]})
 		switch leaves = leaves[n:]; {
@@ -36,7 +36,7 @@ func (b *backend) Count(ctx context.Context, q store.Query) (int, *store.Failure
 
 // Inspect leaves the asker out by leaving its record, since it has given up.
 func (b *backend) Inspect(ctx context.Context, q store.Query) (keylock.KeyInfo[string], *store.Failure) {
-	r, f := b.call(ctx, b.Beat, request{Op: "lines", Keys: []text{text(q.Key)}, Limit: q.Limit, Leaves: recordNames([]store.ID{q.Asker})})
+	r, f := b.call(ctx, b.Beat, request{Op: "lines", Keys: []text{text(q.Key)}, Limit: q.Limit, Leaves: recordFields([]store.ID{q.Asker})})
 	if f != nil {
 		return keylock.KeyInfo[string]{}, f
 	}

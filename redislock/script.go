@@ -35,8 +35,8 @@ type text string
 func (t text) MarshalText() ([]byte, error) { return []byte(url.PathEscape(string(t))), nil }
 
 func (t *text) UnmarshalText(escaped []byte) error {
-	plain, err := url.PathUnescape(string(escaped))
-	*t = text(plain)
+	bytes, err := url.PathUnescape(string(escaped))
+	*t = text(bytes)
 	return err
 }
 
@@ -67,35 +67,56 @@ type cursor struct {
 	Heard int64  `json:"heard"` // the last entry of the log
 }
 
-type join struct {
-	Seq     uint64  `json:"seq"`
-	Mode    string  `json:"mode"`
-	Weight  int64   `json:"weight"`
-	Try     bool    `json:"try,omitempty"`
-	Label   text    `json:"label,omitempty"`
-	Keys    []text  `json:"keys"`
-	Permits []int64 `json:"permits"`
+// A join is a request's places, one for each key, which the script stores with what it adds.
+type join []newPlace
+
+type newPlace struct {
+	Line text `json:"line"`
+	*terms
+
+	// Only in the first.
+	Seq    uint64 `json:"seq,string,omitempty"`
+	Try    bool   `json:"try,omitempty"`
+	Label  text   `json:"label,omitempty"`
+	Claims int    `json:"claims,omitempty"` // if more than one
 }
 
+type terms struct {
+	Mode    string `json:"mode"`
+	Weight  int64  `json:"weight"`
+	Permits int64  `json:"permits"`
+}
+
+// plain terms are left out, since the script's time goes by how much it reads and writes.
+var plain = terms{"weighted", 1, 1}
+
 func newJoin(r *store.Request) join {
-	j := join{Seq: r.Seq, Mode: "weighted", Weight: min(int64(r.Weight), maxCount), Try: r.IsTry(), Label: text(r.Label)}
+	mode := plain.Mode
 	if r.Shared {
-		j.Mode = "shared"
+		mode = "shared"
 	} else if r.Exclusive {
-		j.Mode = "exclusive"
+		mode = "exclusive"
 	}
-	for _, c := range r.Claims {
-		j.Keys, j.Permits = append(j.Keys, text(c.Key)), append(j.Permits, min(int64(c.Permits), maxCount))
+	j := make(join, len(r.Claims))
+	for i, c := range r.Claims {
+		j[i].Line = text("K:" + c.Key)
+		if t := (terms{mode, min(int64(r.Weight), maxCount), min(int64(c.Permits), maxCount)}); t != plain {
+			j[i].terms = new(t)
+		}
+	}
+	if j[0].Seq, j[0].Try, j[0].Label = r.Seq, r.IsTry(), text(r.Label); len(j) > 1 {
+		j[0].Claims = len(j)
 	}
 	return j
 }
 
 func leaseName(lease int64) string { return strconv.FormatInt(lease, 36) }
 
-func recordNames(ids []store.ID) []string {
+// recordFields names the first place of each record.
+func recordFields(ids []store.ID) []string {
 	names := make([]string, len(ids))
 	for i, id := range ids {
-		names[i] = leaseName(id.Lease) + ":" + strconv.FormatUint(id.Seq, 10)
+		names[i] = "P:" + leaseName(id.Lease) + ":" + strconv.FormatUint(id.Seq, 10) + ":0"
 	}
 	return names
 }
@@ -110,6 +131,7 @@ type reply struct {
 
 	Lives                bool // the lease
 	Batch, Logged, Heard int64
+	Answers              []answer // by join
 	News                 []news
 
 	Keys  []text
@@ -118,12 +140,33 @@ type reply struct {
 }
 
 type news struct {
-	Seq        uint64
-	Token      int64 `json:",string"`
+	Seq        uint64 `json:",string"`
+	Token      int64  `json:",string"`
 	Claims     []int
 	Busy, Gone bool
 
 	first bool // it answers a join, and so lists every claim that holds
+}
+
+// An answer is the first news of a join. For one that holds every key, the script gives only the token.
+type answer struct {
+	news
+	holdsAll bool
+}
+
+func (a *answer) UnmarshalJSON(data []byte) (err error) {
+	if a.first, a.holdsAll = true, data[0] == '"'; !a.holdsAll {
+		return json.Unmarshal(data, &a.news)
+	}
+	a.Token, err = strconv.ParseInt(string(data[1:len(data)-1]), 10, 64)
+	return err
+}
+
+func (a answer) of(j join) news {
+	for claim := 0; a.holdsAll && claim < len(j); claim++ {
+		a.Seq, a.Claims = j[0].Seq, append(a.Claims, claim)
+	}
+	return a.news
 }
 
 type line struct {
@@ -145,7 +188,7 @@ func (b *backend) call(ctx context.Context, patience time.Duration, req request)
 	defer cancel()
 	req.TTL, req.Unguarded = b.TTL.Milliseconds(), b.unguarded
 	arg, done := keylock.Must(json.Marshal(req)), make(chan *redis.Cmd, 1)
-	go func() { done <- script.Run(ctx, b.client, []string{b.hash}, arg) }()
+	b.spawn(func() { done <- script.Run(ctx, b.client, []string{b.hash}, arg) })
 	var err error
 	select {
 	case cmd := <-done:

@@ -270,5 +270,5 @@ func TestReapingIsSpreadOverCallsAndLeavesNothing(t *testing.T) {
 	assert.Zero(t, keylock.Must(c.Count(t.Context())))
 	assert.GreaterOrEqual(t, calls.Load(), int64(4000/250))
 	require.NoError(t, c.Close(t.Context()))
-	assert.ElementsMatch(t, []string{"format", "state"}, s.Admin.HKeys(t.Context(), s.hash()).Val())
+	assert.ElementsMatch(t, []string{"format", "state", "heads"}, s.Admin.HKeys(t.Context(), s.hash()).Val())
 }

@@ -110,6 +110,9 @@ func TestScriptAgreesWithTheStoreInMemory(t *testing.T) {
 		for _, key := range keys {
 			require.Equal(t, inspect(t, twins[0].model, key), inspect(t, twins[0].real, key), "step %d", step)
 		}
+		if step%10 == 0 {
+			require.Equal(t, inUse(t, twins[0].model), inUse(t, twins[0].real), "step %d", step)
+		}
 		for _, p := range twins {
 			for _, seq := range p.open {
 				eventually(t, fmt.Sprint("news at step ", step), func() bool { return reflect.DeepEqual(p.model.Heard(seq).Holds, p.real.Heard(seq).Holds) })
@@ -133,10 +136,23 @@ func (p *twin) draw(rng *rand.Rand, keys []string) (leaves []uint64, joins []sto
 		r := p.real.Request(mine,
 			[]keylock.Option{{}, keylock.Weight(2), keylock.Shared(), keylock.Exclusive()}[rng.IntN(4)],
 			[]keylock.Option{{}, {}, keylock.Label("l"), keylock.NoWait()}[rng.IntN(4)])
-		r.Claims[0].Permits = 2 + rng.IntN(4)
+		for i := range r.Claims {
+			r.Claims[i].Permits = max(r.Weight, 1+rng.IntN(5))
+		}
 		joins = append(joins, r)
 	}
 	return leaves, joins
+}
+
+// inUse is the count of keys, and those that a snapshot finds held.
+func inUse(t *testing.T, c *storetest.Client) string {
+	n, f := c.Count(t.Context(), store.Query{})
+	require.Nil(t, f)
+	var keys []string
+	for _, info := range c.Snapshot(t.Context(), 100).Oldest {
+		keys = append(keys, info.Key)
+	}
+	return fmt.Sprint(n, slices.Sorted(slices.Values(keys)))
 }
 
 // inspect leaves out what only one of the stores keeps.
