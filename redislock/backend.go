@@ -24,11 +24,12 @@ type backend struct {
 	channel   string // where hints for this process are published
 	unguarded bool
 
-	ctx     context.Context // Stop ends it
-	stop    context.CancelFunc
-	running sync.WaitGroup
-	writes  chan write    // for the clerk
-	poked   chan struct{} // has the clerk ask for news
+	ctx      context.Context // Stop ends it
+	stop     context.CancelFunc
+	running  sync.WaitGroup
+	commands chan func()   // for runCommands
+	writes   chan write    // for the clerk
+	poked    chan struct{} // has the clerk ask for news
 
 	session    atomic.Pointer[session] // of the newest lease
 	lastSeen   atomic.Pointer[keylock.Snapshot[string]]
@@ -49,10 +50,11 @@ var (
 
 func (b *backend) Start(setup store.Setup) {
 	b.Setup, b.channel = setup, b.hash+":"+rand.Text()
-	b.writes, b.poked = make(chan write), make(chan struct{}, 1)
+	b.writes, b.poked, b.commands = make(chan write), make(chan struct{}, 1), make(chan func())
 	b.ctx, b.stop = context.WithCancel(context.Background())
 	b.lastSeen.Store(new(keylock.Snapshot[string]))
 	b.running.Go((&clerk{b: b}).run)
+	go b.runCommands() // not awaited, since the client may never end a command
 }
 
 func (b *backend) Stop() {
@@ -65,6 +67,27 @@ func (b *backend) Stop() {
 	select {
 	case <-gone:
 	case <-time.After(stopWithin):
+	}
+}
+
+// spawn runs command on a goroutine that is kept for the purpose, so that its stack grows
+// to the client's depth only once. If that is busy, a new one serves.
+func (b *backend) spawn(command func()) {
+	select {
+	case b.commands <- command:
+	default:
+		go command()
+	}
+}
+
+func (b *backend) runCommands() {
+	for {
+		select {
+		case command := <-b.commands:
+			command()
+		case <-b.ctx.Done():
+			return
+		}
 	}
 }
 
