@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"math/rand/v2"
+	"runtime"
 	"time"
 
 	"github.com/keylock/keylock/cluster/store"
@@ -22,6 +23,7 @@ type owner struct {
 	leaseCtx context.Context  // of the newest lease; it ends when that is lost
 	timer    *time.Timer
 	armedAt  time.Time // zero if the timer is not set
+	granted  bool      // some caller has been, since the last yield
 }
 
 func newOwner(c *Coordinator) *owner {
@@ -39,6 +41,7 @@ func newOwner(c *Coordinator) *owner {
 func (o *owner) run() {
 	for served := 0; ; {
 		o.serveOne()
+		o.yieldToHolders()
 		queued := o.c.mailbox.Queued()
 		for range queued {
 			o.serveOne()
@@ -59,6 +62,15 @@ func (o *owner) serveOne() {
 	message := o.c.mailbox.Receive()
 	o.rules.Advance(time.Now())
 	message(o)
+}
+
+// yieldToHolders lets callers that were just granted run before the next batch goes, so that
+// the releases of quick ones share it. Busy callers would otherwise split into two batches.
+func (o *owner) yieldToHolders() {
+	if o.granted && o.rules.BatchIsDue() {
+		o.granted = false
+		runtime.Gosched()
+	}
 }
 
 func (o *owner) proceed() {
@@ -108,6 +120,7 @@ func (o *owner) Granted(r *rules.Request) {
 	// The keeper ends that context, so this warning does not wait for the owner.
 	k := callOf(r)
 	k.unlink = context.AfterFunc(o.leaseCtx, func() { _ = k.whyLost() })
+	o.granted = true
 }
 
 func (o *owner) Trouble() error { return o.c.status.Load().Trouble }

@@ -85,6 +85,9 @@ func (m *Machine) withdraw(r *Request) {
 	}
 }
 
+// BatchIsDue reports whether there is something to write, and no batch under way.
+func (m *Machine) BatchIsDue() bool { return m.batch == nil && m.queue.Len()+len(m.leaves) > 0 }
+
 // write gives leaves and joins half of a batch each, if they need it, so that neither starves.
 func (m *Machine) write() {
 	joins := m.queue.Len()
