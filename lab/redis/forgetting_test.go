@@ -175,9 +175,8 @@ func TestFailoverUnderSentinel(t *testing.T) {
 	requireFailover(t, s, replica, line, client)
 }
 
-func TestFailoverUnderCluster(t *testing.T) {
-	t.Parallel()
-	var nodes []*site
+// startCluster returns three primaries, of which the first has only the prefix's slot, and then its replica.
+func startCluster(t *testing.T) (nodes []*site, _ *redis.ClusterClient) {
 	for len(nodes) < 4 {
 		if port := keylock.Must(redisserver.FreePort()); port < "55000" { // its bus is 10,000 higher
 			nodes = append(nodes, &site{startServer(t, port, redisserver.Plain+"cluster-enabled yes\ncluster-node-timeout 1000\ncluster-replica-validity-factor 0"), t, "test"})
@@ -188,8 +187,7 @@ func TestFailoverUnderCluster(t *testing.T) {
 		require.NoError(t, nodes[i].Admin.ClusterAddSlotsRange(t.Context(), slots[0], slots[1]).Err())
 		nodes[i+1].do("CLUSTER", "MEET", "127.0.0.1", s.Port)
 	}
-	id := keylock.Must(s.Admin.Do(t.Context(), "CLUSTER", "MYID").Text())
-	eventually(t, "a replica", func() bool { return replica.Admin.ClusterReplicate(t.Context(), id).Err() == nil })
+	eventually(t, "a replica", func() bool { return replica.Admin.ClusterReplicate(t.Context(), s.nodeID()).Err() == nil })
 	replica.awaitInfo("master_link_status:up")
 	for _, node := range nodes {
 		eventually(t, "a cluster", func() bool {
@@ -198,7 +196,37 @@ func TestFailoverUnderCluster(t *testing.T) {
 	}
 	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{nodes[1].Addr, nodes[2].Addr}})
 	t.Cleanup(func() { _ = client.Close() })
-	requireFailover(t, s, replica, newCable(t, s.Addr), client)
+	return nodes, client
+}
+
+func (s *site) nodeID() string {
+	return keylock.Must(s.Admin.Do(s.t.Context(), "CLUSTER", "MYID").Text())
+}
+
+func TestFailoverUnderCluster(t *testing.T) {
+	t.Parallel()
+	nodes, client := startCluster(t)
+	requireFailover(t, nodes[0], nodes[3], newCable(t, nodes[0].Addr), client)
+}
+
+func TestHoldsAndWaitersOutlastASlotsMove(t *testing.T) {
+	t.Parallel()
+	nodes, client := startCluster(t)
+	from, to, cfg := nodes[0], nodes[1], config{TTL: 3 * shortTTL, Margin: time.Second}
+	a, b := from.on(client, cfg), from.on(client, cfg)
+	hold, granted := lock(t, a, "k"), queue(t, b, "k")
+
+	slot := from.Admin.ClusterKeySlot(t.Context(), from.hash()).Val()
+	to.do("CLUSTER", "SETSLOT", slot, "IMPORTING", from.nodeID())
+	from.do("CLUSTER", "SETSLOT", slot, "MIGRATING", to.nodeID())
+	from.do("MIGRATE", "127.0.0.1", to.Port, from.hash(), 0, patience.Milliseconds())
+	to.do("CLUSTER", "SETSLOT", slot, "NODE", to.nodeID())
+
+	require.ErrorContains(t, b.Do(t.Context(), "other", nothing, keylock.NoWait()), "moved the data")
+	lock(t, b, "other") // a TTL later
+	require.NoError(t, hold.Err())
+	hold.Release()
+	assert.Greater(t, granted().Token(), hold.Token())
 }
 
 // requireFailover kills the primary under a holder that knows no other server, and a waiter that does.
