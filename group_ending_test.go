@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"runtime"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -170,14 +169,14 @@ func TestTaskMayStopItsOwnGroup(t *testing.T) {
 
 func TestIdleWorkersGo(t *testing.T) {
 	inBubble(t, config{}, func(t *testing.T, c *coordinator) {
-		before, s := runtime.NumGoroutine(), newStream(t, c, groupConfig{Workers: math.MaxInt})
+		before, s := liveGoroutines(), newStream(t, c, groupConfig{Workers: math.MaxInt})
 		s.give("a1")
 		for _, key := range numbered(2000) {
 			require.NoError(t, s.Go(key, sleepFor(time.Second)))
 			require.NoError(t, s.Checkpoint(nothing))
 		}
 		time.Sleep(time.Minute)
-		assert.Less(t, runtime.NumGoroutine()-before, 10)
+		assert.Less(t, liveGoroutines()-before, 10)
 		s.succeed("a1")
 		require.NoError(t, s.Wait())
 	})

@@ -3,6 +3,7 @@ package keylock_test
 import (
 	"context"
 	"errors"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -122,4 +123,12 @@ func never(t *testing.T) func(context.Context) error {
 		t.Error("this should never have run")
 		return nil
 	}
+}
+
+// liveGoroutines counts the bubble's, once they are all blocked. runtime.NumGoroutine
+// also counts hundreds that have just ended, while the runtime moves them between lists.
+func liveGoroutines() int {
+	synctest.Wait()
+	stacks := make([]byte, 4<<20)
+	return strings.Count(string(stacks[:runtime.Stack(stacks, true)]), "synctest bubble")
 }

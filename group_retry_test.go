@@ -4,10 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"runtime"
-	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -92,19 +89,12 @@ func TestRetryEndsWithItsGroup(t *testing.T) {
 	}
 }
 
-// liveGoroutines is exact. runtime.NumGoroutine also counts one that has just ended.
-func liveGoroutines() int {
-	stacks := make([]byte, 1<<20)
-	return strings.Count(string(stacks[:runtime.Stack(stacks, true)]), "synctest bubble")
-}
-
 func TestRetriesHaveNoGoroutine(t *testing.T) {
 	inBubble(t, config{}, func(t *testing.T, c *coordinator) {
 		before, g := liveGoroutines(), mustGroup(t, c, groupConfig{})
 		for _, key := range numbered(2000) {
 			require.NoError(t, g.Go(key, func(context.Context) error { return keylock.RetryAfter(time.Hour) }))
 		}
-		synctest.Wait()
 		assert.Contains(t, []int{2, 5}, liveGoroutines()-before, "the owners and the dispatcher")
 		assert.Equal(t, 2000, g.Stats().Retrying)
 		g.Stop()

@@ -139,8 +139,8 @@ func TestHugeLimitsCostNothing(t *testing.T) {
 func TestGoroutinesFollowTheWork(t *testing.T) {
 	const tasks, overhead = 500, 10 // the owners and the group's own
 	inBubble(t, config{}, func(t *testing.T, c *coordinator) {
-		before := runtime.NumGoroutine()
-		extra := func() int { synctest.Wait(); return runtime.NumGoroutine() - before }
+		before := liveGoroutines()
+		extra := func() int { return liveGoroutines() - before }
 		g := mustGroup(t, c, groupConfig{Workers: math.MaxInt})
 		for range tasks {
 			require.NoError(t, g.Go("slow", sleepFor(time.Minute)))
