@@ -155,7 +155,9 @@ end
 
 ---- Lines. One lists its places, holders first, and keeps their totals.
 
-local PLAIN = { mode = 'weighted', weight = 1, permits = 1 } -- the terms of a place that has none
+local PLAIN = { mode = 'weighted', weight = 1, permits = 1 }
+
+local function termsOf(place) return place.mode and place or PLAIN end
 
 local function limitOf(line, permits)
   for limit in pairs(line.limits) do permits = math.min(permits, tonumber(limit)) end
@@ -164,12 +166,12 @@ end
 
 local function fits(line, place)
   if line.holders == 0 then return true end
-  local t = place.mode and place or PLAIN
+  local t = termsOf(place)
   return t.mode == line.mode and (t.mode == 'shared' or t.mode == 'weighted' and t.weight <= limitOf(line, t.permits) - line.taken)
 end
 
 local function count(line, place, n)
-  local t = place.mode and place or PLAIN
+  local t = termsOf(place)
   local limit = string.format('%d', t.permits)
   local holders = (line.limits[limit] or 0) + n
   line.holders, line.taken, line.mode = line.holders + n, line.taken + n * t.weight, t.mode
@@ -231,7 +233,8 @@ end
 
 local shortened = {} -- lines, to advance once all that goes in this call has gone
 
-local function leaveLine(field, place)
+local function leaveLine(field)
+  local place = get(field)
   if not place.prev then
     unlink(edit('heads'), 'ap', 'an', place)
     if place.next then append(heads, 'ap', 'an', place.next, edit(place.next)) else heads.n = heads.n - 1 end
@@ -251,22 +254,26 @@ local function leaveLine(field, place)
   end
 end
 
-local function sibling(first, claim) return string.sub(first, 1, -2) .. claim end
+local function claimsOf(first) return first.claims or 1 end
+
+local function sibling(field, claim) -- of a record's first place
+  return claim == 0 and field or string.sub(field, 1, -2) .. claim
+end
 
 local function remove(field) -- returns how many places it had
   local first = get(field)
   if not first then return 0 end
   local id = split(field)
   unlink(edit('L:' .. id), 'rp', 'rn', first)
-  leaveLine(field, first)
-  for claim = 1, (first.claims or 1) - 1 do leaveLine(sibling(field, claim), get(sibling(field, claim))) end
-  return first.claims or 1
+  for claim = 0, claimsOf(first) - 1 do leaveLine(sibling(field, claim)) end
+  return claimsOf(first)
 end
 
 local function standing(field)
   local first, _, seq = get(field), split(field)
-  local news = first and { seq = seq, token = first.token }
-  for claim = 0, first and (first.claims or 1) - 1 or -1 do
+  if not first then return nil end
+  local news = { seq = seq, token = first.token }
+  for claim = 0, claimsOf(first) - 1 do
     if not get(sibling(field, claim)).waits then
       news.claims = news.claims or {}
       news.claims[#news.claims + 1] = claim
@@ -306,7 +313,7 @@ local function join(places) -- returns only the token if it holds every key, and
   append(lease, 'rp', 'rn', field, first)
   local token, waits = nextToken(), false
   for i = 1, #places do
-    local own, place = i == 1 and field or sibling(field, i - 1), places[i]
+    local own, place = sibling(field, i - 1), places[i]
     place.token, place.since = token, stamp
     joinLine(own, put(own, place))
     waits = waits or place.waits
@@ -403,7 +410,7 @@ end
 function ops.records()
   local field, news = lives and (ask.from and get(ask.from) and ask.from or lease.first), {}
   while field and budget > 0 do
-    news[#news + 1], budget = standing(field), budget - (get(field).claims or 1)
+    news[#news + 1], budget = standing(field), budget - claimsOf(get(field))
     field = get(field).rn
   end
   reply.news, reply.next = news[1] and news, field or nil
@@ -432,7 +439,7 @@ local function describe(field, n)
   local places = {}
   while field and #places < n do
     local p, id, seq = get(field), split(field)
-    local t, label = p.mode and p or PLAIN, get('P:' .. id .. ':' .. seq .. ':0').label
+    local t, label = termsOf(p), get('P:' .. id .. ':' .. seq .. ':0').label
     places[#places + 1] = { record = id .. ':' .. seq, token = p.token, mode = t.mode, weight = t.weight, age = now - p.since, label = label, name = get('L:' .. id).name }
     field, budget = p.next, budget - 1 - #(label or '') / 1024
   end

@@ -163,8 +163,11 @@ func (a *answer) UnmarshalJSON(data []byte) (err error) {
 }
 
 func (a answer) of(j join) news {
-	for claim := 0; a.holdsAll && claim < len(j); claim++ {
-		a.Seq, a.Claims = j[0].Seq, append(a.Claims, claim)
+	if a.holdsAll {
+		a.Seq = j[0].Seq
+		for claim := range j {
+			a.Claims = append(a.Claims, claim)
+		}
 	}
 	return a.news
 }
